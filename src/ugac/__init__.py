@@ -1,0 +1,30 @@
+"""Unpaired image-to-image translation with per-pixel uncertainty."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ugac.errors import UgacError
+
+if TYPE_CHECKING:
+    from ugac.inference.batch import translate
+    from ugac.inference.translator import Prediction, Translator, load
+    from ugac.showcase.demo import demo
+    from ugac.training.run import train
+
+__all__ = ["Prediction", "Translator", "UgacError", "demo", "load", "train", "translate"]
+
+# Imported on first use, so that `ugac --help` does not wait for PyTorch.
+_HOMES = {
+    "Prediction": "ugac.inference.translator",
+    "Translator": "ugac.inference.translator",
+    "demo": "ugac.showcase.demo",
+    "load": "ugac.inference.translator",
+    "train": "ugac.training.run",
+    "translate": "ugac.inference.batch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ugac' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

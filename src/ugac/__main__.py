@@ -1,0 +1,3 @@
+from ugac.cli import app
+
+app(prog_name="ugac")

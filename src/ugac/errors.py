@@ -1,0 +1,21 @@
+"""The errors that a user can act on."""
+
+from collections.abc import Sequence
+
+
+class UgacError(Exception):
+    """A problem whose message names the file or setting, the cause and the remedy."""
+
+
+class Stopped(KeyboardInterrupt):
+    """Training ended early on a signal, after saving. Like Ctrl-C, it passes `except Exception`."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def listing(problems: Sequence[str], most: int = 10) -> str:
+    """Join problems into one message, a line each, and count those that do not fit."""
+    rest = [f"... and {len(problems) - most} more"] if len(problems) > most else []
+    return "\n".join([*problems[:most], *rest])

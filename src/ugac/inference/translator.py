@@ -1,0 +1,93 @@
+"""A trained model as a callable."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from ugac import ggd
+from ugac.devices import pick_device
+from ugac.domain import Direction, Domain
+from ugac.errors import UgacError
+from ugac.image import Pixels, check_size
+from ugac.inference.model_file import ModelCard, model_path, read_model, write_model
+from ugac.inference.tiling import apply_tiled
+from ugac.nets.generator import Generator
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A translation, as float32 in the target domain's units.
+
+    `image` is H×W, or H×W×C for several channels. The H×W maps describe each pixel's error as
+    a generalized Gaussian of scale `alpha` and unitless shape `beta`, whose standard deviation
+    is `sigma`. They are fitted to the round trip, and not calibrated against true pairs.
+    """
+
+    image: Pixels
+    sigma: Pixels
+    alpha: Pixels
+    beta: Pixels
+
+
+class Translator:
+    """Generators with their intensity scaling. Get one from `ugac.load` or `ugac.train`."""
+
+    def __init__(
+        self, card: ModelCard, generators: Mapping[Direction, Generator], device: str = "auto"
+    ) -> None:
+        self.card = card
+        self.device = pick_device(device)
+        self._generators = {name: net.to(self.device).eval() for name, net in generators.items()}
+
+    def __call__(self, array: ArrayLike, *, reverse: bool = False) -> Prediction:
+        """Translate one H×W or H×W×C image, in the units of the training files, from A to B."""
+        pixels = np.asarray(array)
+        if pixels.ndim not in (2, 3) or pixels.size == 0 or pixels.dtype.kind not in "uif":
+            raise UgacError(
+                f"the input is {pixels.dtype} of shape {pixels.shape}. "
+                "Give one H×W or H×W×C image of numbers."
+            )
+        keep_axis = pixels.shape[2:] == (1,)
+        pixels = np.atleast_3d(pixels)
+        check_size(*pixels.shape)
+        source, target = self.domains(reverse=reverse)
+        generator = self._generators[_direction(reverse)]
+
+        @torch.inference_mode()
+        def network(tile: Pixels) -> list[Pixels]:
+            batch = torch.from_numpy(source.scale(tile)).to(self.device)[None].permute(0, 3, 1, 2)
+            mean, alpha, beta = generator(batch)
+            sigma = ggd.variance(alpha, beta).sqrt()
+            maps = (mean, sigma * target.span, alpha * target.span, beta)
+            if not (mean.sum() + sigma.sum()).isfinite():
+                raise UgacError("gives a non-finite translation. Check its units and the model.")
+            image, *rest = (m[0].permute(1, 2, 0).cpu().numpy() for m in maps)
+            return [target.unscale(image), *rest]
+
+        image, *maps = apply_tiled(
+            network, source.admit(pixels), stride=generator.stride, reach=generator.reach
+        )
+        if image.shape[2] == 1 and not keep_axis:
+            image = image[..., 0]
+        return Prediction(image, *(values[..., 0] for values in maps))
+
+    def domains(self, *, reverse: bool = False) -> tuple[Domain, Domain]:
+        """Return the source and the target domain."""
+        return self.card.domains(_direction(reverse))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        write_model(Path(path), self.card, self._generators)
+
+
+def _direction(reverse: bool) -> Direction:
+    return "b_to_a" if reverse else "a_to_b"
+
+
+def load(model: str | PathLike[str], *, device: str = "auto") -> Translator:
+    """Open a model file, or the model of a run folder."""
+    return Translator(*read_model(model_path(Path(model))), device)

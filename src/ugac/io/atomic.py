@@ -1,0 +1,40 @@
+"""Writing a file so that it is either whole or unchanged."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ugac.errors import UgacError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failed write of `path` into a message that says what to do."""
+    try:
+        yield
+    except OSError as error:
+        raise UgacError(
+            f"{path}: cannot be written ({error.strerror or error}). Free some space or check "
+            "the path and its permissions, then run the same command again."
+        ) from error
+
+
+def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Replace `path` in one step; a `durable` write reaches the disk before it does."""
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    with writing(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(data)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(path)
+        except BaseException:
+            with suppress(OSError):
+                partial.unlink()
+            raise

@@ -1,0 +1,40 @@
+"""A labelled grid of pictures, for people to look at."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image as Canvas
+from PIL import ImageDraw, ImageFont
+
+from ugac.image import Image, Pixels
+from ugac.io import write_image
+
+_CELL_SIDE = 128  # smaller pictures are enlarged towards this
+_GAP = 4
+_HEADER = 24
+_HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)]) / 255
+
+
+def heat(values: Pixels) -> Pixels:
+    """Colour N×H×W×1 values in [0, 1] from black through red to yellow."""
+    stops = np.linspace(0, 1, len(_HEAT))
+    return np.concatenate([np.interp(values, stops, channel) for channel in _HEAT.T], axis=-1)
+
+
+def write_sheet(path: Path, columns: Sequence[tuple[str, Pixels]]) -> None:
+    """Write titled columns of N×H×W×C pictures in [0, 1]; other than RGB shows its mean."""
+    height, width = columns[0][1].shape[1:3]
+    zoom = -(-_CELL_SIDE // width)
+    across, down = width * zoom + _GAP, height * zoom + _GAP
+    rows = max(len(pictures) for _, pictures in columns)
+    sheet = Canvas.new("RGB", (across * len(columns) + _GAP, down * rows + _HEADER), "white")
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    for column, (title, pictures) in enumerate(columns):
+        left = _GAP + column * across
+        draw.text((left + 2, 5), title, fill="black", font=font)
+        shown = pictures if pictures.shape[3] == 3 else pictures.mean(axis=3)
+        levels = np.rint(np.nan_to_num(shown).clip(0, 1) * 255).astype(np.uint8)
+        for row, picture in enumerate(levels.repeat(zoom, 1).repeat(zoom, 2)):
+            sheet.paste(Canvas.fromarray(picture), (left, _HEADER + row * down))
+    write_image(path, Image(np.asarray(sheet)))

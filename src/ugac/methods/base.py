@@ -1,0 +1,81 @@
+"""What the trainer asks of a method."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from torch import Tensor, nn
+
+from ugac.domain import Direction
+from ugac.nets import GeneratorSettings
+from ugac.nets.generator import Generator, Slab
+from ugac.nets.patchgan import PatchGANSettings
+from ugac.settings import Settings
+
+Tensors = dict[str, Tensor]
+Preset = Literal["scan", "photo", "paper"]
+Size = Literal["small", "full"]
+
+
+class Batch(NamedTuple):
+    """One step's input. Images are N×planes×H×W, nominally in [0, 1]."""
+
+    a: Tensor
+    b: Tensor  # unrelated to `a`
+    progress: Tensor  # the share of the run that is done, as a scalar
+    pairs: tuple[Tensor, Tensor] | None = None  # aligned A and B, where the user has some
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a method builds its networks from."""
+
+    a: Slab
+    b: Slab
+    generator: GeneratorSettings
+    discriminator: PatchGANSettings
+
+
+class Method(nn.Module, ABC):
+    """Networks and loss terms. The trainer owns everything else.
+
+    `generate` and the two loss functions are compiled and captured. So they keep shapes and keys
+    constant, never read a tensor's value in Python, and draw random numbers with torch.
+    """
+
+    Loss: ClassVar[type[Settings]]  # the `loss` section of the settings
+    takes_pairs: ClassVar[bool] = False
+    discriminator_first: ClassVar[bool] = False
+    separate_passes: ClassVar[bool] = False  # each update gets a `generate` of its own
+
+    generators: nn.ModuleDict
+    discriminators: nn.ModuleDict
+    replayed: dict[str, Slab]  # outputs that the discriminators see mixed with past ones
+
+    @abstractmethod
+    def __init__(self, blueprint: Blueprint, loss: Any) -> None:
+        super().__init__()
+
+    @staticmethod
+    @abstractmethod
+    def defaults(preset: Preset, size: Size) -> dict[str, Any]:
+        """Return the settings that differ from the general ones."""
+
+    def observe(self, a: Tensor, b: Tensor) -> None:
+        """Fill buffers with statistics of a sample of each domain, before the first step."""
+
+    @abstractmethod
+    def generate(self, batch: Batch) -> Tensors:
+        """Run the generator passes that both updates need."""
+
+    @abstractmethod
+    def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
+        """Return weighted scalar terms by name."""
+
+    @abstractmethod
+    def discriminator_losses(self, batch: Batch, out: Tensors) -> Tensors:
+        """Return weighted scalar terms by name; `out` arrives detached."""
+
+    @abstractmethod
+    def translators(self) -> dict[Direction, Generator]:
+        """Return the networks to ship, for the directions that the method trains."""

@@ -1,0 +1,39 @@
+"""UGAC (Upadhyay, Chen and Akata, 2021): cycle consistency as a generalized Gaussian likelihood."""
+
+from typing import Any
+
+from pydantic import NonNegativeFloat
+
+from ugac.methods.base import Batch, Blueprint, Preset, Size, Tensors
+from ugac.methods.two_way import TwoWay
+from ugac.settings import Settings
+
+
+class UgacLoss(Settings):
+    cycle_weight: NonNegativeFloat = 10.0
+    adversarial_weight: NonNegativeFloat = 2.0
+
+
+class Ugac(TwoWay):
+    Loss = UgacLoss
+
+    def __init__(self, blueprint: Blueprint, loss: UgacLoss) -> None:
+        super().__init__(blueprint)
+        self.loss = loss
+
+    @staticmethod
+    def defaults(preset: Preset, size: Size) -> dict[str, Any]:
+        small = size == "small"
+        return {
+            "generator": {"kind": "cascade", "width": 8 if small else 64},
+            "discriminator": {"norm": "batch", "width": 16 if small else 64},
+            "optimizer": {"rate": 1e-3 if small else 2e-4},
+        }
+
+    def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
+        back_to_a = self.generators["b_to_a"](out["fake_b"])
+        back_to_b = self.generators["a_to_b"](out["fake_a"])
+        return {
+            "cycle": self.loss.cycle_weight * (back_to_a.loss(batch.a) + back_to_b.loss(batch.b)),
+            "adversarial": self.loss.adversarial_weight * self.adversarial_loss(out),
+        }

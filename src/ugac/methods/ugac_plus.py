@@ -1,0 +1,93 @@
+"""The default method: UGAC's likelihood, balanced, on a round trip that meets damage."""
+
+from typing import Any
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+
+from ugac.data.augmentation import mirror, per_image
+from ugac.data.corruptions import corrupt
+from ugac.domain import Direction
+from ugac.methods.base import Batch, Blueprint, Preset, Size, Tensors
+from ugac.methods.two_way import TwoWay
+from ugac.metrics.information import mutual_information
+from ugac.settings import Settings
+
+_CORRUPTED_PAIRS = 0.3
+
+
+class UgacPlusLoss(Settings):
+    cycle_weight: NonNegativeFloat = 20.0
+    adversarial_weight: NonNegativeFloat = 1.0
+    pair_weight: NonNegativeFloat = 20.0
+    structure_weight: NonNegativeFloat = 0.0
+    # Any earlier, the structure term may lock in the input's own contrast.
+    structure_start: float = Field(0.2, ge=0, le=1)
+    corrupted_share: float = Field(0.5, ge=0, le=1)
+    noise: NonNegativeFloat = 0.03
+    mirror_vertical: bool = False
+
+
+class UgacPlus(TwoWay):
+    Loss = UgacPlusLoss
+    takes_pairs = True
+
+    def __init__(self, blueprint: Blueprint, loss: UgacPlusLoss) -> None:
+        super().__init__(blueprint)
+        self.loss = loss
+
+    @staticmethod
+    def defaults(preset: Preset, size: Size) -> dict[str, Any]:
+        scan, small = preset == "scan", size == "small"
+        generator: dict[str, tuple[int, ...]]
+        if small:
+            generator = {"widths": (24, 48), "blocks": (1, 2)}
+        elif scan:
+            generator = {"widths": (64, 128), "blocks": (1, 2)}
+        else:
+            generator = {"widths": (64, 128, 256), "blocks": (1, 1, 3)}
+        return {
+            "data": {"batch": 8 if scan and not small else 4},
+            "generator": {"kind": "local", **generator},
+            "discriminator": {"width": 16 if small else 64},
+            "loss": {"structure_weight": 5.0 if scan else 0.0, "mirror_vertical": scan},
+            "optimizer": {"rate": 1e-3 if small else 4e-4, "muon_rate": 0.02 if small else 0.01},
+        }
+
+    def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
+        loss, fake_a, fake_b = self.loss, out["fake_a"], out["fake_b"]
+        cycle = self._return("b_to_a", fake_b, batch.a) + self._return("a_to_b", fake_a, batch.b)
+        terms = {
+            "cycle": loss.cycle_weight * cycle,
+            "adversarial": loss.adversarial_weight * self.adversarial_loss(out),
+        }
+        if loss.structure_weight:
+            shared = mutual_information(batch.a, fake_b) + mutual_information(batch.b, fake_a)
+            started = batch.progress >= loss.structure_start
+            terms["structure"] = -loss.structure_weight * started * shared.mean()
+        if batch.pairs is not None:
+            a, b = batch.pairs
+            to_b = self._fit("a_to_b", _damage(a, _CORRUPTED_PAIRS), b)
+            to_a = self._fit("b_to_a", _damage(b, _CORRUPTED_PAIRS), a)
+            terms["pairs"] = loss.pair_weight * (to_b + to_a)
+        return terms
+
+    def _return(self, direction: Direction, fake: Tensor, original: Tensor) -> Tensor:
+        """Return the loss of the way back, from a mirrored, damaged translation.
+
+        The damage teaches a generator to read bad input, gives its heads real errors to learn
+        from, and wipes out faint patterns in which the first pass could hide its input.
+        """
+        both = mirror(torch.cat([fake, original], 1), True, self.loss.mirror_vertical)
+        fake, original = both.split([fake.shape[1], original.shape[1]], 1)
+        fake = _damage(fake, self.loss.corrupted_share) + self.loss.noise * torch.randn_like(fake)
+        return self._fit(direction, fake, original.detach())
+
+    def _fit(self, direction: Direction, source: Tensor, target: Tensor) -> Tensor:
+        return self.generators[direction](source).loss(target, balanced=True)
+
+
+def _damage(images: Tensor, share: float) -> Tensor:
+    """Corrupt a share of the images, detached, so that nothing learns to anticipate the damage."""
+    return torch.where(per_image(images) < share, corrupt(images.detach()), images)

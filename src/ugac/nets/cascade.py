@@ -1,0 +1,114 @@
+"""The paper's generator: a cascade of residual U-Nets, the last with three heads."""
+
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ugac.nets.generator import Estimate, Generator, Slab, bounded_estimate
+from ugac.settings import Settings
+
+
+class CascadeSettings(Settings):
+    kind: Literal["cascade"] = "cascade"
+    width: int = Field(64, ge=1, le=256)
+    length: int = Field(2, ge=1, le=8)
+    transposed: bool = False
+    dropout: float = Field(0.05, ge=0, lt=1)
+    least_alpha: float = Field(0.001, gt=0)
+
+    def build(self, source: Slab, target: Slab) -> Generator:
+        return Cascade(source, target, self)
+
+
+def _unit(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)
+    )
+
+
+class ResConv(nn.Module):
+    def __init__(self, inputs: int, middle: int, outputs: int, dropout: float) -> None:
+        super().__init__()
+        self.main = nn.Sequential(
+            _unit(inputs, middle),
+            _unit(middle, middle),
+            _unit(middle, outputs),
+            nn.Dropout2d(dropout),
+        )
+        self.bypass = _unit(inputs, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.main(x) + self.bypass(x)
+
+
+class Up(nn.Module):
+    def __init__(self, width: int, outputs: int, settings: CascadeSettings) -> None:
+        super().__init__()
+        self.enlarge = (
+            nn.ConvTranspose2d(width, width, 2, stride=2)
+            if settings.transposed
+            else nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True)
+        )
+        self.block = ResConv(2 * width, width, outputs, settings.dropout)
+
+    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        return self.block(torch.cat([skip, self.enlarge(x)], 1))
+
+
+class UNet(nn.Module):
+    """Four levels down and up. `forward` returns the features that the heads read."""
+
+    def __init__(self, inputs: int, settings: CascadeSettings) -> None:
+        super().__init__()
+        w = settings.width
+        self.down = nn.ModuleList(
+            ResConv(i, o, o, settings.dropout)
+            for i, o in pairwise((inputs, w, 2 * w, 4 * w, 8 * w, 8 * w))
+        )
+        self.up = nn.ModuleList(
+            Up(i, o, settings) for i, o in pairwise((8 * w, 4 * w, 2 * w, w, w))
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips: list[Tensor] = []
+        for block in self.down:
+            x = block(F.max_pool2d(x, 2) if skips else x)
+            skips.append(x)
+        for block, skip in zip(self.up, skips[-2::-1], strict=True):
+            x = block(x, skip)
+        return x
+
+
+class Cascade(Generator):
+    """Each U-Net but the last proposes a correction that is added to the input: U₂(U₁(x) + x)."""
+
+    stride = 16
+    # Aligned-corner upsampling depends on the tile's size, so no halo makes these tiles exact.
+    reach = 256
+
+    def __init__(self, source: Slab, target: Slab, settings: CascadeSettings) -> None:
+        super().__init__()
+        w = settings.width
+        self.least_alpha = settings.least_alpha
+        self.corrections = nn.ModuleList(
+            nn.Sequential(UNet(source.planes, settings), nn.Conv2d(w, source.planes, 1))
+            for _ in range(settings.length - 1)
+        )
+        self.last = UNet(source.planes, settings)
+        self.mean = nn.Conv2d(w, target.planes, 1)
+        self.scale, self.shape = (
+            nn.Sequential(nn.Conv2d(w, 2 * w, 1), nn.Conv2d(2 * w, target.slices, 1))
+            for _ in range(2)
+        )
+
+    def forward(self, x: Tensor) -> Estimate:
+        refined = x
+        for correction in self.corrections:
+            refined = correction(refined) + x
+        features = self.last(refined)
+        heads = self.mean(features), self.scale(features), self.shape(features)
+        return bounded_estimate(*heads, self.least_alpha)

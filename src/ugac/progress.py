@@ -1,0 +1,41 @@
+"""Messages and progress bars, on standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.console import Console
+
+
+class Display:
+    """What a command shows while it works. Text is never read as markup."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(
+            stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False
+        )
+
+    def say(self, message: str) -> None:
+        self._console.print(message, soft_wrap=True)
+
+    def milestone(self, message: str) -> None:
+        """Report progress where no bar can move, such as a cluster job's log."""
+        if not (self._console.is_terminal or self._console.is_jupyter):
+            self.say(message)
+
+    @contextmanager
+    def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
+        """Show a bar with the time left, and yield the call that advances it by one."""
+        with progress.Progress(
+            progress.TextColumn(label),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("left"),
+            console=self._console,
+            refresh_per_second=2,
+            transient=True,
+            disable=not (self._console.is_terminal or self._console.is_jupyter),
+        ) as bars:
+            task = bars.add_task(label, total=total, completed=done)
+            yield lambda: bars.advance(task)

@@ -1,0 +1,1 @@
+"""The demo, and the phantoms that it trains on."""

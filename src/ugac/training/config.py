@@ -1,0 +1,116 @@
+"""Every setting of a run."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    SerializeAsAny,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
+
+from ugac.errors import UgacError, listing
+from ugac.methods import method_named
+from ugac.methods.base import Preset, Size
+from ugac.nets import GeneratorSettings
+from ugac.nets.patchgan import PatchGANSettings
+from ugac.settings import Settings
+from ugac.training.optimizer import OptimizerSettings
+
+LEAST_CROP = 32  # below this the discriminator has no patch to score
+CROP_MULTIPLE = 16  # the largest stride of any generator
+MOST_STEPS = 10**8
+
+
+class DataSettings(Settings):
+    crop: int = Field(ge=LEAST_CROP, le=2048, multiple_of=CROP_MULTIPLE)
+    batch: int = Field(4, ge=1, le=1024)
+    zoom: float = Field(0.0, ge=0, le=1)
+    flip_horizontal: bool = True
+    flip_vertical: bool = True
+    held_out: float = Field(0.05, ge=0, lt=0.5)
+
+
+class RuntimeSettings(Settings):
+    """How the steps are carried out. Unlike the rest, these may change when a run resumes."""
+
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    compile: Literal["auto"] | bool = "auto"
+    capture: bool = True
+    checkpoint_seconds: NonNegativeFloat = 60.0
+
+
+class RunConfig(Settings):
+    method: str
+    preset: Preset
+    size: Size
+    seed: int = Field(0, ge=0, lt=2**32)
+    steps: int = Field(ge=1, le=MOST_STEPS)
+    minutes: PositiveFloat | None = None  # what `steps` was measured from
+    data: DataSettings
+    generator: GeneratorSettings
+    discriminator: PatchGANSettings = PatchGANSettings()
+    pool: int = Field(20, ge=0, le=1000)
+    loss: SerializeAsAny[Settings] = Field(default={}, validate_default=True)
+    optimizer: OptimizerSettings = OptimizerSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+
+    @field_validator("loss", mode="before")
+    @classmethod
+    def _loss_of_the_method(cls, value: Any, info: ValidationInfo) -> Settings:
+        return method_named(info.data.get("method")).Loss.model_validate(value)
+
+    @classmethod
+    def from_flat(cls, values: Mapping[str, Any]) -> Self:
+        """Build from dotted keys, naming each key that is unknown or has a bad value."""
+        tree: dict[str, Any] = {}
+        for key in sorted(values):  # a section sorts before its keys
+            section, _, name = key.partition(".")
+            if not name:
+                tree[key] = values[key]
+            elif isinstance(tree.setdefault(section, {}), dict):
+                tree[section][name] = values[key]
+            elif section in cls.model_fields and section not in _PLAIN_KEYS:
+                raise UgacError(f"{section} is a group of settings. Set one, such as {key}.")
+            else:
+                raise UgacError(f"there is no setting {key}. {_WHERE_LISTED}")
+        try:
+            return cls.model_validate(tree)
+        except ValidationError as error:
+            problems = {_key(e["loc"]): _explain(e) for e in error.errors()}
+            raise UgacError(listing(list(problems.values()))) from error
+
+    def flat(self) -> dict[str, Any]:
+        return flatten(self.model_dump(mode="json"))
+
+
+_PLAIN_KEYS = ("method", "preset", "size", "seed", "steps", "minutes", "pool")
+_WHERE_LISTED = "Any run's config.yaml lists the settings, as does docs/settings.md."
+
+
+def flatten(tree: Mapping[Any, Any]) -> dict[str, Any]:
+    """Turn sections into dotted keys. An empty value counts as not given."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        inner = value.items() if isinstance(value, Mapping) else None
+        flat |= {str(key): value} if inner is None else {f"{key}.{k}": v for k, v in inner}
+    return {key: value for key, value in flat.items() if value is not None}
+
+
+def _key(location: tuple[int | str, ...]) -> str:
+    if location[0] == "generator":  # pydantic puts the generator's kind second
+        location = location[:1] + location[2:]
+    return ".".join(map(str, location[:2]))
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    key = _key(error["loc"])
+    if error["type"] == "extra_forbidden":
+        return f"there is no setting {key}. {_WHERE_LISTED}"
+    if error["type"] == "union_tag_invalid":
+        return f"{key}.kind cannot be {error['ctx']['tag']!r}: use {error['ctx']['expected_tags']}."
+    return f"{key} cannot be {error['input']!r}: {error['msg'][0].lower()}{error['msg'][1:]}."

@@ -1,0 +1,49 @@
+"""The inputs of each step.
+
+All that is random in a step follows from the seed and the step's number. So a resumed run draws
+what an unbroken one would, and a checkpoint needs no generator state.
+"""
+
+import numpy as np
+import torch
+
+from ugac.data.dataset import Dataset
+from ugac.data.sampling import Windows
+from ugac.training.config import RunConfig
+from ugac.training.step import Inputs
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """Seed the host and `device` alone; `torch.manual_seed` visits every backend, slowly."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+class Feed:
+    def __init__(self, dataset: Dataset, config: RunConfig, device: torch.device) -> None:
+        self._config = config
+        self._device = device
+        crop = config.data.crop
+        self.training: list[Windows] = []
+        self.shown: list[Windows] = []  # held out, unless a domain has too few images to spare one
+        for side in (dataset.a, dataset.b):
+            training, held_out = side.split(config.data.held_out)
+            self.training.append(Windows(training, crop, side.domain.scale))
+            self.shown.append(Windows(held_out or training, crop, side.domain.scale))
+        self._pairs = Windows(dataset.pairs, crop) if dataset.pairs else None
+
+    def inputs(self, step: int, steps: int) -> Inputs:
+        """Return the inputs of a step, counted from zero, and seed its draws on the device."""
+        config = self._config
+        rng = np.random.default_rng([config.seed, step])
+        seed_torch(int(rng.integers(2**63)), self._device)
+        a, b = (windows.random(config.data.batch, rng) for windows in self.training)
+        pairs = self._pairs.random(config.data.batch, rng) if self._pairs else torch.empty(0)
+        optimizer = config.optimizer
+        schedule = [
+            step / steps,
+            optimizer.rate_factor(step, steps),
+            optimizer.average_decay(steps),
+        ]
+        return Inputs(a, b, pairs, torch.tensor(schedule))

@@ -1,0 +1,74 @@
+"""Filling in the settings that the user left open, from the data and the device."""
+
+from collections.abc import Mapping
+from statistics import median_low
+from typing import Any
+
+import torch
+
+from ugac.data.dataset import Dataset
+from ugac.errors import UgacError
+from ugac.methods import method_named
+from ugac.methods.base import Preset, Size
+from ugac.training.config import CROP_MULTIPLE, LEAST_CROP, RunConfig, flatten
+
+_PAPER_EPOCHS = 1000
+# By size: passes over the data, and the fewest and most steps that those may come to.
+_LENGTHS = {"small": (150, 4_000, 10_000), "full": (400, 10_000, 200_000)}
+
+
+def plan(asked: Mapping[str, Any], dataset: Dataset, device: torch.device) -> RunConfig:
+    """Lay the user's settings over the preset's, and those over the method's."""
+    in_colour = 3 in (dataset.a.domain.channels, dataset.b.domain.channels)
+    preset = asked.get("preset", "photo" if in_colour else "scan")
+    size = asked.get("size", "small" if device.type == "cpu" and preset != "paper" else "full")
+    name = asked.get("method", "ugac" if preset == "paper" else "ugac-plus")
+    method = method_named(name)
+    if dataset.pairs and not method.takes_pairs:
+        raise UgacError(f"method {name} cannot use true pairs. Leave out --pairs.")
+
+    values = {"method": name, "preset": preset, "size": size, "steps": 1}
+    values["data.crop"] = _crop(dataset, 128 if size == "small" else 256)
+    for layer in (flatten(method.defaults(preset, size)), _preset(preset, size), asked):
+        if layer.get("generator.kind") not in (None, values.get("generator.kind")):
+            values = {key: v for key, v in values.items() if not key.startswith("generator.")}
+        values |= layer
+    config = RunConfig.from_flat(values)
+    if "steps" in asked:
+        return config
+    return config.model_copy(update={"steps": _steps(config, dataset)})
+
+
+def _preset(preset: Preset, size: Size) -> dict[str, Any]:
+    if preset != "paper":
+        return {"data.flip_vertical": preset == "scan"}
+    return {
+        "data.batch": 4,
+        "data.zoom": 0.0,
+        "generator.kind": "cascade",
+        "generator.width": 64 if size == "full" else 8,
+        "discriminator.width": 64 if size == "full" else 16,
+        "discriminator.norm": "batch",
+        "optimizer.rate": 2e-4,
+        "optimizer.betas": (0.9, 0.99),
+        "optimizer.warmup_steps": 0,
+        "optimizer.average_share": 0.0,
+    }
+
+
+def _crop(dataset: Dataset, most: int) -> int:
+    """Return the largest window that fits the typical image of both domains."""
+    typical = min(
+        median_low(min(image.shape[:2]) for image in side.images) for side in (dataset.a, dataset.b)
+    )
+    return max(LEAST_CROP, min(most, typical) // CROP_MULTIPLE * CROP_MULTIPLE)
+
+
+def _steps(config: RunConfig, dataset: Dataset) -> int:
+    sides = [side.split(config.data.held_out)[0] for side in (dataset.a, dataset.b)]
+    if config.preset == "paper":
+        return _PAPER_EPOCHS * -(-max(map(len, sides)) // config.data.batch)
+    area = max(sum(image.shape[0] * image.shape[1] for image in side) for side in sides)
+    epochs, fewest, most = _LENGTHS[config.size]
+    steps = round(epochs * area / config.data.crop**2 / config.data.batch, -2)
+    return min(max(int(steps), fewest), most)

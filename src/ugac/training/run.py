@@ -1,0 +1,126 @@
+"""`ugac.train`: from folders to a trained model."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ugac.data.dataset import Dataset
+from ugac.data.layout import Source, find_sources, pair_files
+from ugac.devices import pick_device
+from ugac.errors import UgacError
+from ugac.inference.translator import Translator, load
+from ugac.progress import Display
+from ugac.training.config import RunConfig
+from ugac.training.folder import RunFolder
+from ugac.training.planning import plan
+from ugac.training.request import gather
+from ugac.training.trainer import Trainer
+
+AnyPath = str | PathLike[str]
+
+
+def train(
+    a: AnyPath,
+    b: AnyPath | None = None,
+    *,
+    out: AnyPath,
+    method: str | None = None,
+    preset: str | None = None,
+    size: str | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    device: str = "auto",
+    pairs: tuple[AnyPath, AnyPath] | None = None,
+    config: AnyPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> Translator:
+    """Train on the unpaired folders `a` and `b`, or on the data set `a`, into the folder `out`.
+
+    What is left at None is chosen from the data and the device. `config` is a YAML file of
+    settings, and `settings` overrides it by dotted keys. The same call, made again, resumes.
+    """
+    started = time.perf_counter()
+    display, where = Display(quiet), pick_device(device)
+    options = {"method": method, "preset": preset, "size": size, "seed": seed}
+    options |= {"steps": steps, "minutes": minutes}  # type: ignore[dict-item]
+    asked = gather(Path(config) if config else None, settings or {}, options)
+
+    sources = find_sources(Path(a), None if b is None else Path(b))
+    paired = pair_files(Path(pairs[0]), Path(pairs[1])) if pairs else None
+    for source in (*sources, *(paired or ())):
+        if Path(out).resolve().is_relative_to(source.folder.resolve()):
+            raise UgacError(
+                f"{out}: lies among the images of {source.folder}. Choose another --out."
+            )
+    folder = RunFolder(Path(out))
+    dataset = Dataset.read(sources, paired, display)
+    planned, digest = plan(asked, dataset, where), dataset.digest()
+
+    with folder.locked(), _training_state(where):
+        stored = folder.stored(planned, asked, digest)
+        if stored and (finished := _finished_model(folder, device)):
+            display.say(f"{folder.path} has already finished its {stored.steps} steps.")
+            return finished
+        _describe_data(sources, dataset, stored or planned, display)
+        trainer = Trainer(stored or planned, dataset, where, display)
+        if not stored:
+            if planned.minutes and "steps" not in asked:
+                seconds = planned.minutes * 60
+                trainer.fit_length(max(seconds - (time.perf_counter() - started), seconds / 2))
+            folder.start(trainer.config, asked, digest)
+        chosen = trainer.config
+        display.say(
+            f"Training {chosen.method}: preset {chosen.preset}, size {chosen.size}, "
+            f"{chosen.steps} steps of {chosen.data.batch} windows of "
+            f"{chosen.data.crop}×{chosen.data.crop}, seed {chosen.seed} ({trainer.mode})."
+        )
+        trainer.run(folder)
+    display.say(f"Wrote {folder.model}. Look at the pictures in {folder.samples}.")
+    return load(folder.model, device=device)
+
+
+@contextmanager
+def _training_state(device: torch.device) -> Iterator[None]:
+    """Set PyTorch's global switches for training, and give the caller's back afterwards."""
+    devices = [] if device.type == "cpu" else [torch.accelerator.current_device_index()]
+    with (
+        torch.random.fork_rng(devices, device_type=device.type),
+        torch.backends.cudnn.flags(enabled=True, benchmark=True),
+        torch.enable_grad(),
+    ):
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            raise UgacError(
+                f"the {device.type} device ran out of memory. Lower data.batch or data.crop "
+                "with --set, or use --size small."
+            ) from error
+
+
+def _finished_model(folder: RunFolder, device: str) -> Translator | None:
+    try:
+        translator = load(folder.model, device=device)
+    except UgacError:  # missing or damaged; the last checkpoint restores it
+        return None
+    return translator if translator.card.steps_done == translator.card.steps_planned else None
+
+
+def _describe_data(
+    sources: tuple[Source, Source], dataset: Dataset, config: RunConfig, display: Display
+) -> None:
+    for name, source, side in zip("AB", sources, (dataset.a, dataset.b), strict=True):
+        half = "" if source.half is None else f" ({('left', 'right')[source.half]} halves)"
+        held_out = len(side.split(config.data.held_out)[1])
+        display.say(
+            f"{name}: {len(side.images)} images in {source.folder}{half}, {held_out} held out; "
+            f"{side.domain}. {source.note}".rstrip()
+        )
+    if dataset.pairs:
+        display.say(f"True pairs: {len(dataset.pairs)}.")

@@ -1,0 +1,52 @@
+"""A look at the model during training, on held-out images."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ugac import ggd
+from ugac.data.sampling import Windows
+from ugac.domain import DIRECTIONS, Direction
+from ugac.image import Pixels
+from ugac.io.sheet import heat, write_sheet
+from ugac.nets.generator import Generator
+
+_ROWS = 6
+_FULL_SIGMA = 0.2  # of the range; the same in every sheet, so that sheets compare
+
+
+@torch.no_grad()
+def write_samples(
+    path: Path,
+    generators: Mapping[Direction, Generator],
+    shown: Sequence[Windows],
+    device: torch.device,
+) -> dict[str, float]:
+    """Write a sheet, and return each direction's mean round-trip error as a share of the range."""
+    columns, errors = [], {}
+    for there, back, windows in zip(DIRECTIONS, DIRECTIONS[::-1], shown, strict=True):
+        if there not in generators:
+            continue
+        source, target = there.upper().split("_TO_")
+        images = windows.central(_ROWS).to(device)
+        mean, alpha, beta = generators[there](images)
+        columns += [
+            (source, _pictures(images)),
+            (f"{source} to {target}", _pictures(mean)),
+            (
+                f"sigma, 0 to {_FULL_SIGMA}",
+                heat(_pictures(ggd.variance(alpha, beta).sqrt()) / _FULL_SIGMA),
+            ),
+        ]
+        if back in generators:
+            returned = generators[back](mean).mean
+            columns.append((f"back to {source}", _pictures(returned)))
+            errors[f"round_trip_{source.lower()}"] = (returned - images).abs().mean().item()
+    write_sheet(path, columns)
+    return errors
+
+
+def _pictures(batch: Tensor) -> Pixels:
+    return batch.permute(0, 2, 3, 1).cpu().numpy()

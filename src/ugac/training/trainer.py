@@ -1,0 +1,190 @@
+"""The training loop: steps, logging, saving and stopping."""
+
+import copy
+import signal
+import time
+from datetime import timedelta
+from statistics import median
+from typing import cast
+
+import torch
+
+from ugac.data.dataset import Dataset
+from ugac.domain import Direction
+from ugac.errors import Stopped, UgacError
+from ugac.inference.model_file import ModelCard, write_model
+from ugac.methods import method_named
+from ugac.methods.base import Blueprint, Tensors
+from ugac.nets.generator import Generator, Slab
+from ugac.progress import Display
+from ugac.training.config import MOST_STEPS, RunConfig
+from ugac.training.execution import Runner, pick_dtype, repays_compiling
+from ugac.training.feed import Feed, seed_torch
+from ugac.training.folder import RunFolder
+from ugac.training.samples import write_samples
+from ugac.training.signals import deferred_signals
+from ugac.training.step import Step
+
+_OBSERVED_IMAGES = 256
+_SHEETS = 10
+_MOST_FAILURES_IN_A_ROW = 3
+_LEAST_WORK_PER_SAVE = 20  # in multiples of the time that the last save took
+
+
+class Trainer:
+    def __init__(
+        self, config: RunConfig, dataset: Dataset, device: torch.device, display: Display
+    ) -> None:
+        self.config = config
+        self._domains = dataset.a.domain, dataset.b.domain
+        self._device = device
+        self._display = display
+        self._feed = Feed(dataset, config, device)
+
+        seed_torch(config.seed, device)
+        a, b = (Slab(domain.channels) for domain in self._domains)
+        blueprint = Blueprint(a, b, config.generator, config.discriminator)
+        method = method_named(config.method)(blueprint, config.loss)
+        method.observe(*(windows.central(_OBSERVED_IMAGES) for windows in self._feed.training))
+        method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+        dtype = pick_dtype(config, device)
+        self._step = Step(method, config, dtype)
+        self._runner = runner = Runner(
+            self._step,
+            self._feed.inputs(0, config.steps),
+            compiled=repays_compiling(config, device, len(list(method.parameters()))),
+            captured=config.runtime.capture,
+            display=display,
+        )
+        mode = ("compiled" if runner.compiled else "eager") + ", captured" * runner.captured
+        self.mode = f"{device.type}, {str(dtype).removeprefix('torch.')}, {mode}"
+        self._totals = torch.zeros(len(runner.names), device=device)  # since the last log row
+
+    def fit_length(self, seconds: float) -> None:
+        """Time a few steps, undo them, and set the number of steps to what `seconds` allow."""
+        started = time.perf_counter()
+        laps: list[float] = []
+        while len(laps) < 3 or sum(laps) < min(seconds / 40, 10):
+            lap_started = time.perf_counter()
+            self._runner(self._feed.inputs(len(laps), self.config.steps)).cpu()
+            laps.append(time.perf_counter() - lap_started)
+        self._runner.reset()
+        # The margin is for sheets and checkpoints.
+        steps = int(0.96 * (seconds - (time.perf_counter() - started)) / median(laps))
+        self.config = self.config.model_copy(update={"steps": min(max(steps, 1), MOST_STEPS)})
+
+    def state(self) -> Tensors:
+        names = (f"log.{name}" for name in self._runner.names)
+        return self._step.state() | dict(zip(names, self._totals, strict=True))
+
+    def run(self, folder: RunFolder) -> None:
+        """Train to the end, from the folder's newest checkpoint."""
+        steps, batch = self.config.steps, self.config.data.batch
+        done = self._resume(folder)
+        log_steps = min(100, max(1, steps // 20))
+        sheet_steps = log_steps * max(1, round(steps / log_steps / _SHEETS))
+        first, logged = done, done
+        began = saved_at = logged_at = time.perf_counter()
+        save_seconds = waited = 0.0
+
+        with deferred_signals() as signals, self._display.bar("Training", steps, done) as advance:
+            while done < steps and not signals:
+                asked_at = time.perf_counter()
+                inputs = self._feed.inputs(done, steps)
+                waited += time.perf_counter() - asked_at
+                self._totals += self._runner(inputs).nan_to_num(0, 0, 0)
+                done += 1
+                advance()
+
+                sheet_due = done % sheet_steps == 0 or done == steps
+                if done % log_steps == 0 or done == steps:
+                    self._require_progress(done)
+                    row = self._row(done, (done - 1) % log_steps + 1)
+                    elapsed = time.perf_counter() - logged_at
+                    row["images_per_second"] = round(2 * batch * (done - logged) / elapsed, 1)
+                    row["data_seconds"] = round(waited, 3)
+                    if sheet_due:
+                        path = folder.samples / f"step-{done:09d}.png"
+                        row |= write_samples(path, self._averaged(), self._feed.shown, self._device)
+                        left = (time.perf_counter() - began) * (steps - done) / (done - first)
+                        self._display.milestone(
+                            f"Step {done} of {steps}, {timedelta(seconds=round(left))} left."
+                        )
+                    folder.log.append(row)
+                    logged, logged_at, waited = done, time.perf_counter(), 0.0
+
+                worked = time.perf_counter() - saved_at
+                due = sheet_due or worked >= self.config.runtime.checkpoint_seconds
+                if due and done < steps and worked >= _LEAST_WORK_PER_SAVE * save_seconds:
+                    started = time.perf_counter()
+                    self._save(folder, done)
+                    saved_at = time.perf_counter()
+                    save_seconds = saved_at - started
+            saved = self._save(folder, done)
+
+        if done < steps:
+            outcome = "and saved" if saved else "where the last checkpoint stands"
+            raise Stopped(
+                f"Stopped by {signal.Signals(signals[0]).name} at step {done} of {steps}, "
+                f"{outcome}. Run the same command to resume.",
+                signals[0],
+            )
+
+    def _resume(self, folder: RunFolder) -> int:
+        done = folder.checkpoints.restore(self.state(), self._display)
+        if done is None:
+            if folder.model.exists():
+                raise UgacError(
+                    f"{folder.path}: its checkpoints are gone, so it cannot resume. "
+                    "Restore them, or choose another --out."
+                )
+            done = 0
+        else:
+            self._display.say(f"Resuming from step {done}.")
+        folder.log.rewind(done)
+        return done
+
+    def _require_progress(self, done: int) -> None:
+        failures = int(self._step.failures_in_a_row)
+        if failures >= min(done, _MOST_FAILURES_IN_A_ROW):
+            raise UgacError(
+                f"training diverged: the last {failures} of {done} steps were not finite. They "
+                "changed nothing, and any earlier checkpoint is kept. Look for extreme values in "
+                "the images, or lower optimizer.rate, and train into a new --out."
+            )
+
+    def _row(self, done: int, count: int) -> dict[str, float]:
+        """Return the means of the last `count` steps, and start the next stretch."""
+        totals = dict(zip(self._runner.names, self._totals.tolist(), strict=True))
+        self._totals.zero_()
+        optimizer = self.config.optimizer
+        return {
+            "step": done,
+            "rate": optimizer.rate * optimizer.rate_factor(done - 1, self.config.steps),
+            "skipped": round(totals.pop("skipped")),
+            **{name: total / count for name, total in totals.items()},
+        }
+
+    def _averaged(self) -> dict[Direction, Generator]:
+        shipped = copy.deepcopy(self._step.shipped).eval()
+        shipped.load_state_dict(self._step.average.values(), strict=False)
+        return {name: cast(Generator, shipped[name]) for name in self._step.method.translators()}
+
+    def _save(self, folder: RunFolder, done: int) -> bool:
+        """Write a checkpoint and the model, unless the state may be on its way to diverging."""
+        if done == 0 or (self._step.failures_in_a_row > 0 and done < self.config.steps):
+            return False
+        generators = self._averaged()
+        card = ModelCard(
+            method=self.config.method,
+            generator=self.config.generator,
+            directions=tuple(generators),
+            a=self._domains[0],
+            b=self._domains[1],
+            steps_done=done,
+            steps_planned=self.config.steps,
+        )
+        folder.checkpoints.save(done, self.state())
+        write_model(folder.model, card, generators)
+        return True
