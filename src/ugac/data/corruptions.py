@@ -20,7 +20,8 @@ def corrupt(images: Tensor) -> Tensor:
     laplace = uniform.sign() * (1 - uniform.abs()).clamp_min(1e-7).log()
     coarse = torch.randn(count, planes, height // 4, width // 4, device=images.device)
     coarse = F.interpolate(coarse, (height, width), mode="bilinear")
-    images = images + strength(0.8, 0.22) * laplace + strength(0.3, 0.1) * coarse
+    fine = strength(0.8, 0.22) * laplace + strength(0.5, 0.25) * torch.randn_like(images)
+    images = images + fine + strength(0.3, 0.1) * coarse
 
     dead = torch.rand(count, 1, height, width, device=images.device) < strength(0.4, 0.4)
     return torch.where(dead, per_image(images), images)

@@ -24,7 +24,7 @@ class UgacPlusLoss(Settings):
     structure_weight: NonNegativeFloat = 0.0
     # Any earlier, the structure term may lock in the input's own contrast.
     structure_start: float = Field(0.2, ge=0, le=1)
-    corrupted_share: float = Field(0.5, ge=0, le=1)
+    corrupted_share: float = Field(0.7, ge=0, le=1)
     noise: NonNegativeFloat = 0.03
     mirror_vertical: bool = False
 
@@ -42,7 +42,7 @@ class UgacPlus(TwoWay):
         scan, small = preset == "scan", size == "small"
         generator: dict[str, tuple[int, ...]]
         if small:
-            generator = {"widths": (24, 48), "blocks": (1, 2)}
+            generator = {"widths": (32, 64), "blocks": (1, 2)}
         elif scan:
             generator = {"widths": (64, 128), "blocks": (1, 2)}
         else:
@@ -50,9 +50,9 @@ class UgacPlus(TwoWay):
         return {
             "data": {"batch": 8 if scan and not small else 4},
             "generator": {"kind": "local", **generator},
-            "discriminator": {"width": 16 if small else 64},
+            "discriminator": {"width": 16, "norm": "none"} if small else {"width": 64},
             "loss": {"structure_weight": 5.0 if scan else 0.0, "mirror_vertical": scan},
-            "optimizer": {"rate": 1e-3 if small else 4e-4, "muon_rate": 0.02 if small else 0.01},
+            "optimizer": {"rate": 2e-3 if small else 4e-4, "muon_rate": 0.03 if small else 0.01},
         }
 
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
@@ -63,7 +63,7 @@ class UgacPlus(TwoWay):
             "adversarial": loss.adversarial_weight * self.adversarial_loss(out),
         }
         if loss.structure_weight:
-            shared = mutual_information(batch.a, fake_b) + mutual_information(batch.b, fake_a)
+            shared = _structure(batch.a, fake_b) + _structure(batch.b, fake_a)
             started = batch.progress >= loss.structure_start
             terms["structure"] = -loss.structure_weight * started * shared.mean()
         if batch.pairs is not None:
@@ -86,6 +86,15 @@ class UgacPlus(TwoWay):
 
     def _fit(self, direction: Direction, source: Tensor, target: Tensor) -> Tensor:
         return self.generators[direction](source).loss(target, balanced=True)
+
+
+def _structure(source: Tensor, fake: Tensor) -> Tensor:
+    """Return their mutual information, with no gradient along the translation's overall gain.
+
+    A brighter image spreads over more grey levels, so the plain term would brighten it.
+    """
+    size = (fake.clamp_min(0).square().mean((1, 2, 3), keepdim=True) + 1e-4).sqrt()
+    return mutual_information(source, fake * (size.detach() / size))
 
 
 def _damage(images: Tensor, share: float) -> Tensor:

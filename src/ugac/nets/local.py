@@ -21,7 +21,7 @@ _LEAST_ALPHA = 0.001
 class LocalSettings(Settings):
     kind: Literal["local"] = "local"
     widths: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field(
-        (24, 48), min_length=1, max_length=4
+        (32, 64), min_length=1, max_length=4
     )
     blocks: tuple[Annotated[int, Field(ge=0, le=16)], ...] = (1, 2)
 
@@ -43,6 +43,13 @@ def _normalize(x: Tensor) -> Tensor:
     """Divide each pixel by the root mean square of its channels."""
     mean_square = x.square().mean(1, keepdim=True, dtype=torch.float32)
     return x * (mean_square + 1e-5).rsqrt().to(x.dtype)
+
+
+def _enlarge(x: Tensor) -> Tensor:
+    """Repeat each pixel 2×2. Compiled, `interpolate` would scatter its gradient with atomic adds."""
+    n, channels, height, width = x.shape
+    cells = x.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
+    return cells.reshape(n, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
 
 
 class Block(nn.Module):
@@ -96,11 +103,11 @@ class LocalUNet(Generator):
             features = level(features)
             skips.append(features)
         for narrow, block, skip in zip(self.narrow, self.up, skips[-2::-1], strict=True):
-            features = block(F.interpolate(narrow(features), scale_factor=2) + skip)
+            features = block(_enlarge(narrow(features)) + skip)
         heads = F.pixel_shuffle(self.head(F.silu(_normalize(features))), 2).float()
         base, gain, scale, shape = heads.split(self.sizes, 1)
 
         grey = x.unflatten(1, (self.slices, -1)).mean(2)
         detail = grey - F.avg_pool2d(grey, 3, 1, 1, count_include_pad=False)
         added = (gain.unflatten(1, (self.slices, -1)) * detail.unsqueeze(2)).flatten(1, 2)
-        return bounded_estimate(0.5 + 0.5 * base + added, scale, shape, _LEAST_ALPHA)
+        return bounded_estimate(0.5 + 0.5 * base + 2 * added, scale, shape, _LEAST_ALPHA)

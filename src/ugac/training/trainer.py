@@ -61,17 +61,22 @@ class Trainer:
         self.mode = f"{device.type}, {str(dtype).removeprefix('torch.')}, {mode}"
         self._totals = torch.zeros(len(runner.names), device=device)  # since the last log row
 
-    def fit_length(self, seconds: float) -> None:
-        """Time a few steps, undo them, and set the number of steps to what `seconds` allow."""
-        started = time.perf_counter()
+    def time_step(self, seconds: float) -> float:
+        """Run steps for about `seconds`, undo them, and return the usual seconds for one."""
         laps: list[float] = []
-        while len(laps) < 3 or sum(laps) < min(seconds / 40, 10):
-            lap_started = time.perf_counter()
+        while len(laps) < 3 or sum(laps) < seconds:
+            started = time.perf_counter()
             self._runner(self._feed.inputs(len(laps), self.config.steps)).cpu()
-            laps.append(time.perf_counter() - lap_started)
+            laps.append(time.perf_counter() - started)
         self._runner.reset()
+        return median(laps)
+
+    def fit_length(self, seconds: float) -> None:
+        """Set the number of steps to what `seconds` from now allow."""
+        end = time.perf_counter() + seconds
+        step_seconds = self.time_step(min(seconds / 40, 10))
         # The margin is for sheets and checkpoints.
-        steps = int(0.96 * (seconds - (time.perf_counter() - started)) / median(laps))
+        steps = int(0.96 * (end - time.perf_counter()) / step_seconds)
         self.config = self.config.model_copy(update={"steps": min(max(steps, 1), MOST_STEPS)})
 
     def state(self) -> Tensors:

@@ -1,0 +1,45 @@
+"""Time the training step in each way that it can run, side by side.
+
+python benchmarks/step.py DATASET [KEY=VALUE]...
+"""
+
+import sys
+import time
+from itertools import product
+from pathlib import Path
+
+import torch
+import yaml
+
+from ugac.data.dataset import Dataset
+from ugac.data.layout import find_sources
+from ugac.devices import pick_device
+from ugac.progress import Display
+from ugac.training.planning import plan
+from ugac.training.trainer import Trainer
+
+SECONDS = 3
+
+
+def main(folder, *assignments):
+    asked = {key: yaml.safe_load(value) for key, value in (a.split("=") for a in assignments)}
+    device, display = pick_device(), Display(quiet=True)
+    dataset = Dataset.read(find_sources(Path(folder)), None, display)
+    torch.backends.cudnn.benchmark = True
+    choices = {
+        "runtime.compile": [False, True],
+        "runtime.precision": ["float32", "bfloat16"],
+        "runtime.capture": [False, True] if device.type == "cuda" else [False],
+    }
+    open_choices = {key: values for key, values in choices.items() if key not in asked}
+    for values in product(*open_choices.values()):
+        config = plan(asked | dict(zip(open_choices, values, strict=True)), dataset, device)
+        started = time.perf_counter()
+        trainer = Trainer(config, dataset, device, display)
+        set_up = time.perf_counter() - started
+        step_ms = 1000 * trainer.time_step(SECONDS)
+        print(f"{trainer.mode:36} {step_ms:7.1f} ms a step, {set_up:4.0f} s to set up", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,51 @@
+import subprocess
+import sys
+
+import pytest
+from helpers import tiny_arguments
+from typer.testing import CliRunner
+
+from ugac.cli import app
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, ugac.cli; print({'torch', 'numpy', 'pydantic'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("command", ["demo", "train", "translate"])
+def test_help_has_an_example(command):
+    assert f"Example: ugac {command}" in invoke(command, "--help").output
+
+
+def test_train_then_translate(tmp_path, data, run):
+    folders = data / "trainA", data / "trainB"
+    trained = invoke("train", *folders, "--out", run, "--steps", 2, *tiny_arguments())
+    assert trained.exit_code == 0
+    assert "preset scan, size small, 2 steps" in trained.output
+    written = {path.name for path in run.iterdir()}
+    assert written >= {"model.safetensors", "config.yaml", "log.jsonl", "samples"}
+    assert invoke("translate", run, folders[1], "--out", tmp_path / "o", "--reverse").exit_code == 0
+    assert len(list((tmp_path / "o" / "images").iterdir())) == 12
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--set", "data.bach=2"], "there is no setting data.bach"),
+        (["--set", "data.batch"], "is not KEY=VALUE"),
+        (["--steps", 1, "--minutes", 1], "Give one of them"),
+        (["--device", "tpu"], "'tpu' is not available"),
+        (["--config", "absent.yaml"], "absent.yaml: cannot be read"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(data, run, arguments, cause):
+    result = invoke("train", data, "--out", run, *arguments)
+    assert result.exit_code == 1
+    assert len(result.output.splitlines()) == 1
+    assert cause in result.output
+    assert not run.exists()

@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import fill
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def data(tmp_path):
+    """A data set of twelve small grey images in each domain."""
+    fill(tmp_path / "data" / "trainA", seed=1)
+    fill(tmp_path / "data" / "trainB", seed=2)
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("UGAC_TEST_DATA"):
+        pytest.skip("UGAC_TEST_DATA does not name a folder of real images")
+    return Path(os.environ["UGAC_TEST_DATA"])

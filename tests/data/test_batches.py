@@ -1,0 +1,41 @@
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ugac.data.augmentation import augment
+from ugac.data.corruptions import corrupt
+from ugac.data.sampling import Windows
+
+
+@given(st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20)), min_size=1, max_size=4))
+def test_windows_of_any_image_are_square_and_hold_only_its_pixels(shapes):
+    images = [np.full((*shape, 2), index, np.float32) for index, shape in enumerate(shapes)]
+    batch = Windows(images, 8).random(len(images), np.random.default_rng(0))
+    assert batch.shape == (len(images), 2, 8, 8)
+    assert sorted(window.unique().item() for window in batch) == list(range(len(images)))
+
+
+def test_windows_reach_every_position():
+    image = np.arange(25, dtype=np.float32).reshape(5, 5, 1)
+    corners = Windows([image], 4).random(100, np.random.default_rng(0))[:, 0, 0, 0]
+    assert corners.unique().tolist() == [0, 1, 5, 6]
+
+
+def test_augmentation_keeps_values_and_moves_channels_together():
+    torch.manual_seed(0)
+    images = torch.arange(256.0).view(16, 16).expand(32, 2, 16, 16)
+    result = augment(images, 0.3, True, False)
+    assert torch.equal(result[:, 0], result[:, 1])
+    assert torch.equal(result, result.round())
+    assert (result.diff(dim=2) >= 0).all()  # never upside down
+    assert 8 < (result[:, 0, 0, 0] > result[:, 0, 0, -1]).sum() < 24
+    assert min(len(image.unique()) for image in result) < 200
+
+
+def test_corruption_varies_from_slight_to_heavy():
+    torch.manual_seed(0)
+    images = torch.full((256, 3, 16, 16), 0.5)
+    errors = (corrupt(images) - images).square().mean((1, 2, 3)).sqrt()
+    assert errors.min() < 0.02
+    assert 0.3 < errors.max() < 0.7

@@ -1,0 +1,157 @@
+"""Small generated data and networks that the tests share."""
+
+import json
+import subprocess
+import sys
+
+import imagecodecs
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+import ugac
+from ugac.domain import DIRECTIONS, Domain
+from ugac.inference.model_file import ModelCard
+from ugac.methods import METHODS
+from ugac.methods.base import Blueprint
+from ugac.nets.generator import Estimate, Generator, Slab
+from ugac.nets.local import LocalSettings
+from ugac.training.config import RunConfig, flatten
+from ugac.training.step import Inputs, Step
+
+COMMAND = [sys.executable, "-m", "ugac"]
+GREY16 = Domain(channels=1, dtype="uint16", low=0, high=65535)
+RGB8 = Domain(channels=3, dtype="uint8", low=0, high=255)
+TINY = {
+    "ugac-plus": {"generator.widths": [8, 8], "generator.blocks": [1, 1], "discriminator.width": 4},
+    "ugac": {"generator.width": 2, "discriminator.width": 4},
+}
+
+
+def run_command(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+
+
+def blobs(seed, shape=(32, 32), channels=1, top=255, dtype=np.uint8):
+    """A blocky random picture that reaches 0 and `top`."""
+    coarse = np.random.default_rng(seed).random((shape[0] // 4 + 1, shape[1] // 4 + 1, channels))
+    coarse[0, :2] = [[0], [1]]
+    pixels = (coarse.repeat(4, 0).repeat(4, 1)[: shape[0], : shape[1]] * top).astype(dtype)
+    return pixels[..., 0] if channels == 1 else pixels
+
+
+def save(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    imagecodecs.imwrite(path, pixels.copy())
+    return path
+
+
+def fill(folder, count=12, seed=0, suffix=".png", **options):
+    for index in range(count):
+        save(folder / f"{index}{suffix}", blobs(seed * 1000 + index, **options))
+    return folder
+
+
+def train_tiny(*data, out, method="ugac-plus", settings=None, **options):
+    options = {"steps": 4, "device": "cpu", "quiet": True} | options
+    return ugac.train(
+        *data, out=out, method=method, settings=TINY[method] | (settings or {}), **options
+    )
+
+
+def tiny_arguments(method="ugac-plus"):
+    settings = [f"--set={key}={value}" for key, value in TINY[method].items()]
+    return ["--method", method, "--device", "cpu", *settings]
+
+
+def tiny_config(method="ugac-plus", **settings):
+    base = {"method": method, "preset": "scan", "size": "small", "steps": 10, "data.crop": 32}
+    defaults = flatten(METHODS[method].defaults("scan", "small"))
+    return RunConfig.from_flat(base | defaults | TINY[method] | settings)
+
+
+def tiny_method(config, a=Slab(1), b=Slab(1), kind=None):  # noqa: B008
+    torch.manual_seed(0)
+    blueprint = Blueprint(a, b, config.generator, config.discriminator)
+    return (kind or METHODS[config.method])(blueprint, config.loss)
+
+
+def tiny_step(config, device="cpu", **options):
+    method = tiny_method(config, **options).to(device, memory_format=torch.channels_last)
+    return Step(method, config, torch.float32)
+
+
+def step_inputs(seed, a=1, b=1):
+    generator = torch.Generator().manual_seed(seed)
+    images = [torch.rand(4, planes, 32, 32, generator=generator) for planes in (a, b)]
+    return Inputs(*images, torch.empty(0), torch.tensor([0.5, 1.0, 0.9]))
+
+
+def snapshot(state):
+    return {name: tensor.clone() for name, tensor in state.items()}
+
+
+def assert_same_tensors(first, second):
+    assert first.keys() == second.keys()
+    assert [name for name in first if not torch.equal(first[name], second[name])] == []
+
+
+def assert_same_run(first, second):
+    for pattern in ("model.safetensors", "checkpoints/step-*"):
+        assert_same_tensors(*(load_file(max(run.glob(pattern))) for run in (first, second)))
+    assert log_rows(first) == log_rows(second)
+
+
+def log_rows(run):
+    """The log, without its timings."""
+    rows = map(json.loads, (run / "log.jsonl").read_text().splitlines())
+    return [{key: v for key, v in row.items() if "second" not in key} for row in rows]
+
+
+class Identity(Generator):
+    """Returns its input, as a Gaussian with a standard deviation of 0.1 of the range."""
+
+    stride, reach = 4, 4
+
+    def forward(self, x):
+        ones = torch.ones_like(x[:, :1])
+        return Estimate(x, ones * 0.1 * 2**0.5, ones * 2)
+
+
+def _card(a, b, generator):
+    return ModelCard(
+        method="ugac-plus",
+        generator=generator,
+        directions=DIRECTIONS,
+        a=a,
+        b=b,
+        steps_done=1,
+        steps_planned=1,
+    )
+
+
+def identity_translator(a, b=None):
+    generators = {direction: Identity() for direction in DIRECTIONS}
+    return ugac.Translator(_card(a, b or a, LocalSettings()), generators, "cpu")
+
+
+def random_generator(settings, source=Slab(1), target=Slab(1)):  # noqa: B008
+    """A generator in which every layer matters; fresh blocks would pass their input through."""
+    torch.manual_seed(0)
+    generator = settings.build(source, target).eval()
+    with torch.no_grad():
+        for parameter in generator.parameters():
+            parameter.add_(0.05 * torch.randn_like(parameter))
+    return generator
+
+
+def random_translator(a=GREY16, b=GREY16, settings=None):
+    settings = settings or LocalSettings(widths=(8, 8))
+    slabs = Slab(a.channels), Slab(b.channels)
+    generators = {
+        "a_to_b": random_generator(settings, *slabs),
+        "b_to_a": random_generator(settings, *slabs[::-1]),
+    }
+    return ugac.Translator(_card(a, b, settings), generators, "cpu")

@@ -1,0 +1,126 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from helpers import GREY16, RGB8, blobs, identity_translator, random_generator, random_translator
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+import ugac
+from ugac import UgacError
+from ugac.domain import Domain
+from ugac.inference.tiling import apply_tiled
+from ugac.nets.cascade import CascadeSettings
+from ugac.nets.local import LocalSettings
+
+SCAN = blobs(0, (40, 28), top=65535, dtype=np.uint16)
+both_generators = pytest.mark.parametrize("settings", [None, CascadeSettings(width=2)])
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (17, 19), (355, 32), (894, 1300)])
+def test_any_size_comes_back_unshifted(shape):
+    pixels = np.random.default_rng(0).integers(0, 65536, shape, np.uint16)
+    np.testing.assert_allclose(identity_translator(GREY16)(pixels).image, pixels, atol=0.01)
+    assert random_translator()(pixels).sigma.shape == shape
+
+
+def test_results_are_in_the_targets_units():
+    hounsfield = Domain(channels=1, dtype="int16", low=-1000, high=1000)
+    translator = identity_translator(GREY16, hounsfield)
+    result = translator(np.uint16([[0, 65535]]))
+    np.testing.assert_allclose(result.image, [[-1000, 1000]])
+    np.testing.assert_allclose(result.sigma, 200, rtol=1e-5)
+    back = translator(np.int16([[0, 1000]]), reverse=True)
+    np.testing.assert_allclose(back.image, [[32767.5, 65535]])
+    np.testing.assert_allclose(back.sigma, 6553.5, rtol=1e-5)
+
+
+def test_shapes_follow_the_targets_channels():
+    translator = random_translator(GREY16, RGB8)
+    colour = translator(SCAN)
+    assert (colour.image.shape, colour.sigma.shape) == ((40, 28, 3), (40, 28))
+    assert translator(colour.image, reverse=True).image.shape == (40, 28)
+    assert random_translator()(SCAN[..., None]).image.shape == (40, 28, 1)
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.sampled_from([1, 4, 8]), st.integers(0, 9))
+def test_tiling_an_identity_returns_its_input(height, width, stride, reach):
+    def network(tile):
+        assert tile.shape[0] % stride == tile.shape[1] % stride == 0
+        return [tile]
+
+    pixels = np.arange(height * width * 2).reshape(height, width, 2)
+    (result,) = apply_tiled(network, pixels, stride=stride, reach=reach, tile_side=16)
+    np.testing.assert_array_equal(result, pixels)
+
+
+def test_tiles_of_half_blank_half_texture_equal_the_whole():
+    generator, tiles = random_generator(LocalSettings(widths=(8, 8))), []
+
+    @torch.no_grad()
+    def network(tile):
+        tiles.append(tile.shape)
+        return [
+            x[0].permute(1, 2, 0).numpy()
+            for x in generator(torch.tensor(tile).permute(2, 0, 1)[None])
+        ]
+
+    pixels = np.random.default_rng(0).random((301, 410, 1), np.float32)
+    pixels[:, :200] = 0
+    geometry = {"stride": generator.stride, "reach": generator.reach}
+    whole, tiled = (apply_tiled(network, pixels, **geometry, tile_side=side) for side in (512, 16))
+    assert len(tiles) > 6
+    np.testing.assert_allclose(tiled, whole, atol=1e-5)
+
+
+@both_generators
+def test_the_model_file_alone_translates_the_same(tmp_path, settings):
+    translator = random_translator(GREY16, RGB8, settings)
+    translator.save(tmp_path / "elsewhere" / "copy.safetensors")
+    loaded = ugac.load(tmp_path / "elsewhere" / "copy.safetensors", device="cpu")
+    for pixels, reverse in ((SCAN, False), (blobs(1, channels=3), True)):
+        ours, theirs = (t(pixels, reverse=reverse) for t in (translator, loaded))
+        np.testing.assert_array_equal(ours.image, theirs.image)
+        np.testing.assert_array_equal(ours.sigma, theirs.sigma)
+
+
+def test_bad_model_files_are_named(tmp_path):
+    good = tmp_path / "good"
+    random_translator().save(good)
+    with safe_open(good, "pt") as file:
+        assert file.metadata()["format_version"] == "1"
+        header = json.loads(file.metadata()["ugac"])
+    weights = load_file(good)
+    (tmp_path / "cut").write_bytes(good.read_bytes()[:-9])
+    save_file(weights, tmp_path / "foreign")
+    save_file(weights, tmp_path / "newer", {"ugac": json.dumps(header | {"format_version": 2})})
+    save_file({}, tmp_path / "hollow", {"ugac": json.dumps(header)})
+    causes = {
+        "absent": "does not exist",
+        "cut": "is damaged",
+        "foreign": "not written by ugac",
+        "newer": "Upgrade ugac",
+        "hollow": "is not a model",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(UgacError, match=f"{name}: .*{cause}"):
+            ugac.load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [
+        (np.zeros(5), "H×W"),
+        (np.zeros((0, 5)), "H×W"),
+        (np.zeros((2, 8, 8, 1)), "H×W"),
+        (np.zeros((3, 100, 100)), "channels last"),
+        (np.full((8, 8), np.inf), "infinite"),
+        (SCAN / 65535, "Rescale"),
+    ],
+)
+def test_bad_arrays_are_refused(array, cause):
+    with pytest.raises(UgacError, match=cause):
+        random_translator()(array)

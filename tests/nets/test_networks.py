@@ -1,0 +1,73 @@
+import pytest
+import torch
+from helpers import random_generator
+
+from ugac.nets.cascade import CascadeSettings
+from ugac.nets.generator import Estimate, Slab
+from ugac.nets.local import LocalSettings
+from ugac.nets.patchgan import PatchGAN, PatchGANSettings
+
+RGB = Slab(3)
+
+
+def count(*modules):
+    return sum(parameter.numel() for module in modules for parameter in module.parameters())
+
+
+def test_the_full_networks_have_the_papers_sizes():
+    with torch.device("meta"):
+        cascade = CascadeSettings().build(RGB, RGB)
+        discriminator = PatchGAN(RGB, PatchGANSettings(norm="batch"))
+        assert discriminator(torch.zeros(2, 3, 256, 256)).shape == (2, 1, 30, 30)
+    assert count(cascade.corrections[0]) == 32_986_563
+    assert count(cascade) - count(cascade.scale, cascade.shape) == 65_973_126
+    assert count(cascade) == 65_990_024
+    assert count(discriminator) == 2_765_633
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        LocalSettings(widths=(4,), blocks=(1,)),
+        LocalSettings(widths=(4, 4, 8), blocks=(1, 0, 2)),
+        CascadeSettings(width=2, length=1),
+        CascadeSettings(width=2, length=3, transposed=True),
+    ],
+)
+def test_slabs_map_to_slabs_with_one_alpha_and_beta_a_slice(settings):
+    estimate = settings.build(Slab(2, 3), Slab(5, 3))(torch.rand(2, 6, 32, 48))
+    assert [tuple(x.shape) for x in estimate] == [(2, 15, 32, 48), (2, 3, 32, 48), (2, 3, 32, 48)]
+
+
+def test_a_slices_channels_share_its_alpha():
+    mean = torch.tensor([1.0, 1, 4, 4]).view(1, 4, 1, 1)
+    estimate = Estimate(mean, torch.tensor([1.0, 2]).view(1, 2, 1, 1), torch.ones(1, 2, 1, 1))
+    losses = 1, 2 + torch.tensor(2.0).log().item()
+    assert estimate.loss(0 * mean).item() == pytest.approx(sum(losses) / 2)
+    assert estimate.loss(0 * mean, balanced=True).item() == pytest.approx(losses[0] / 2 + losses[1])
+
+
+def test_the_cascade_feeds_the_sum():
+    cascade, seen, x = CascadeSettings(width=2).build(RGB, RGB).eval(), [], torch.rand(1, 3, 16, 16)
+    cascade.last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    cascade(x)
+    assert torch.equal(seen[0], cascade.corrections[0](x) + x)
+
+
+@pytest.mark.parametrize("blocks", [(0,), (1, 2), (1, 1, 3)])
+def test_reach_covers_the_receptive_field(blocks):
+    generator = random_generator(LocalSettings(widths=(4,) * len(blocks), blocks=blocks)).double()
+    x = torch.rand(1, 1, 16, 256, dtype=torch.float64, requires_grad=True)
+    farthest = 0
+    for column in range(128, 128 + generator.stride):
+        (gradient,) = torch.autograd.grad(generator(x).mean[..., column].sum(), x)
+        farthest = max(farthest, (gradient.nonzero()[:, 3] - column).abs().max().item())
+    assert generator.reach - generator.stride <= farthest <= generator.reach
+
+
+def test_the_discriminators_losses_are_least_squares():
+    discriminator = PatchGAN(Slab(1), PatchGANSettings(width=2))
+    discriminator.layers = torch.nn.Identity()  # scores are then 2x − 1
+    real, fake = torch.full((2, 1, 4, 4), 0.9), torch.full((2, 1, 4, 4), 0.65)
+    assert discriminator.fooling_loss(fake).item() == pytest.approx(0.7**2)
+    assert discriminator.judging_loss(real, fake).item() == pytest.approx(0.2**2 + 0.3**2)
