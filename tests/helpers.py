@@ -86,7 +86,7 @@ def tiny_step(config, device="cpu", **options):
 def step_inputs(seed, a=1, b=1):
     generator = torch.Generator().manual_seed(seed)
     images = [torch.rand(4, planes, 32, 32, generator=generator) for planes in (a, b)]
-    return Inputs(*images, torch.empty(0), torch.tensor([0.5, 1.0, 0.9]))
+    return Inputs(*images, torch.empty(0), torch.tensor([5000, 0.5, 1.0, 0.9]))
 
 
 def snapshot(state):

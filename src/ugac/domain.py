@@ -81,8 +81,6 @@ class Domain(Settings):
 
     def _match_units(self, pixels: Pixels) -> Pixels:
         """Bridge 8 and 16 bits where both use their whole range; refuse other foreign units."""
-        if pixels.dtype == self.dtype and pixels.dtype.kind != "f":
-            return pixels
         peak = max(float(pixels.max()), -float(pixels.min()))
         full_word = self.dtype == "uint16" and self.high >= 2**15
         if pixels.dtype == np.uint8 and full_word:
@@ -95,7 +93,7 @@ class Domain(Settings):
             reach = max(self.high, -self.low)
             normalized = pixels.dtype.kind == "f" and reach >= 100 and 0 < peak < 3
             too_shallow = pixels.dtype == np.uint8 and reach > 512
-            too_large = pixels.dtype != self.dtype and peak > 20 * reach
+            too_large = peak > 4 * reach and (pixels > 4 * reach).mean() > 0.05
             foreign = normalized or too_shallow or too_large
         if foreign:
             raise UgacError(

@@ -16,8 +16,8 @@ from ugac.nets.generator import Estimate, Slab
 every_method = pytest.mark.parametrize("name", METHODS)
 
 
-def batch(a=1, b=1, progress=0.5):
-    return Batch(torch.rand(2, a, 32, 32), torch.rand(2, b, 32, 32), torch.tensor(progress))
+def batch(a=1, b=1):
+    return Batch(torch.rand(2, a, 32, 32), torch.rand(2, b, 32, 32), *torch.tensor([5000, 0.5]))
 
 
 @every_method
@@ -78,8 +78,8 @@ def test_the_structure_term_starts_late():
     halves = (torch.arange(32) < 16).float().expand(2, 1, 32, 32)
     out = {"fake_a": 1 - halves, "fake_b": 1 - halves}
     early, late = (
-        method.generator_losses(Batch(halves, halves, torch.tensor(progress)), out)["structure"]
-        for progress in (0.01, 0.9)
+        method.generator_losses(Batch(halves, halves, *torch.tensor([step, 0.5])), out)["structure"]
+        for step in (299, 300)
     )
     assert early == 0
     assert late.item() == pytest.approx(-3 * 2 * math.log(2), abs=0.01)

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from ugac.image import Pixels
 
+_MOST_DRAWS = 100
+
 
 class Windows:
     """Square windows of a set of images, as N×C×side×side float32 in the networks' range."""
@@ -24,9 +26,16 @@ class Windows:
         return len(self._images)
 
     def random(self, count: int, rng: np.random.Generator) -> Tensor:
-        """Draw images, without repeats where there are enough, and a window in each."""
-        indices = rng.choice(len(self), count, replace=count > len(self))
-        return self._cut(indices, rng.integers(self._slack[indices].clip(0) + 1))
+        """Draw images, without repeats where there are enough, and a window in each.
+
+        A batch of nothing but background is drawn again: batch norm's gradients overflow on it.
+        """
+        for _ in range(_MOST_DRAWS):
+            indices = rng.choice(len(self), count, replace=count > len(self))
+            batch = self._cut(indices, rng.integers(self._slack[indices].clip(0) + 1))
+            if any((window != window[:, :1, :1]).any() for window in batch):
+                break
+        return batch
 
     def central(self, most: int) -> Tensor:
         """Return the middle of up to `most` images, spread evenly over the set."""

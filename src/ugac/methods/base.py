@@ -22,7 +22,8 @@ class Batch(NamedTuple):
 
     a: Tensor
     b: Tensor  # unrelated to `a`
-    progress: Tensor  # the share of the run that is done, as a scalar
+    step: Tensor  # a scalar, counted from zero
+    progress: Tensor  # the same as a share of the run
     pairs: tuple[Tensor, Tensor] | None = None  # aligned A and B, where the user has some
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
 from ugac.data.augmentation import mirror, per_image
@@ -15,6 +15,12 @@ from ugac.metrics.information import mutual_information
 from ugac.settings import Settings
 
 _CORRUPTED_PAIRS = 0.3
+_NETWORKS = {  # each level's width and blocks
+    ("scan", "small"): ((32, 64), (1, 2)),
+    ("scan", "full"): ((64, 128), (1, 2)),
+    ("photo", "small"): ((32, 64, 96), (1, 1, 2)),
+    ("photo", "full"): ((64, 128, 256), (1, 1, 3)),
+}
 
 
 class UgacPlusLoss(Settings):
@@ -22,9 +28,9 @@ class UgacPlusLoss(Settings):
     adversarial_weight: NonNegativeFloat = 1.0
     pair_weight: NonNegativeFloat = 20.0
     structure_weight: NonNegativeFloat = 0.0
-    # Any earlier, the structure term may lock in the input's own contrast.
-    structure_start: float = Field(0.2, ge=0, le=1)
-    corrupted_share: float = Field(0.7, ge=0, le=1)
+    # Before the discriminators have set the contrast, the term would lock in the input's own.
+    structure_start_step: NonNegativeInt = 300
+    corrupted_share: float = Field(0.5, ge=0, le=1)
     noise: NonNegativeFloat = 0.03
     mirror_vertical: bool = False
 
@@ -40,18 +46,18 @@ class UgacPlus(TwoWay):
     @staticmethod
     def defaults(preset: Preset, size: Size) -> dict[str, Any]:
         scan, small = preset == "scan", size == "small"
-        generator: dict[str, tuple[int, ...]]
-        if small:
-            generator = {"widths": (32, 64), "blocks": (1, 2)}
-        elif scan:
-            generator = {"widths": (64, 128), "blocks": (1, 2)}
-        else:
-            generator = {"widths": (64, 128, 256), "blocks": (1, 1, 3)}
+        widths, blocks = _NETWORKS["scan" if scan else "photo", size]
+        for_scans = {
+            "structure_weight": 5.0,
+            "structure_start_step": 300 if small else 1000,
+            "corrupted_share": 0.7,
+            "mirror_vertical": True,
+        }
         return {
             "data": {"batch": 8 if scan and not small else 4},
-            "generator": {"kind": "local", **generator},
-            "discriminator": {"width": 16, "norm": "none"} if small else {"width": 64},
-            "loss": {"structure_weight": 5.0 if scan else 0.0, "mirror_vertical": scan},
+            "generator": {"kind": "local", "widths": widths, "blocks": blocks},
+            "discriminator": {"width": 16 if scan else 32, "norm": "none"} if small else {},
+            "loss": for_scans if scan else {"cycle_weight": 10.0 if small else 20.0},
             "optimizer": {"rate": 2e-3 if small else 4e-4, "muon_rate": 0.03 if small else 0.01},
         }
 
@@ -64,7 +70,7 @@ class UgacPlus(TwoWay):
         }
         if loss.structure_weight:
             shared = _structure(batch.a, fake_b) + _structure(batch.b, fake_a)
-            started = batch.progress >= loss.structure_start
+            started = batch.step >= loss.structure_start_step
             terms["structure"] = -loss.structure_weight * started * shared.mean()
         if batch.pairs is not None:
             a, b = batch.pairs

@@ -42,6 +42,7 @@ class Feed:
         pairs = self._pairs.random(config.data.batch, rng) if self._pairs else torch.empty(0)
         optimizer = config.optimizer
         schedule = [
+            step,
             step / steps,
             optimizer.rate_factor(step, steps),
             optimizer.average_decay(steps),

@@ -51,6 +51,7 @@ def _preset(preset: Preset, size: Size) -> dict[str, Any]:
         "discriminator.norm": "batch",
         "optimizer.rate": 2e-4,
         "optimizer.betas": (0.9, 0.99),
+        "optimizer.muon_rate": 0.0,
         "optimizer.warmup_steps": 0,
         "optimizer.average_share": 0.0,
     }

@@ -20,7 +20,7 @@ class Inputs(NamedTuple):
     a: Tensor
     b: Tensor
     pairs: Tensor  # A's and B's planes stacked; empty without pairs
-    schedule: Tensor  # progress, rate factor, averaging decay
+    schedule: Tensor  # step, progress, rate factor, averaging decay
 
 
 class Step:
@@ -72,8 +72,8 @@ class Step:
 
     def __call__(self, inputs: Inputs) -> Tensors:
         """Update both sets of networks. Return the loss terms, and whether any was `skipped`."""
-        progress, rate_factor, decay = inputs.schedule.unbind()
-        batch = self._batch(inputs, progress)
+        rate_factor, decay = inputs.schedule[2:].unbind()
+        batch = self._batch(inputs)
         statistics = (
             torch.cat([t.flatten() for t in self._statistics]) if self._statistics else None
         )
@@ -98,7 +98,7 @@ class Step:
         self.failures_in_a_row.add_(1).mul_(~finite)
         return report | {"skipped": (~finite).float()}
 
-    def _batch(self, inputs: Inputs, progress: Tensor) -> Batch:
+    def _batch(self, inputs: Inputs) -> Batch:
         data = self._data
         a, b, pairs = (
             augment(x, data.zoom, data.flip_horizontal, data.flip_vertical) if len(x) else x
@@ -106,7 +106,8 @@ class Step:
         )
         planes = a.shape[1]
         aligned = (pairs[:, :planes].clone(), pairs[:, planes:].clone()) if len(pairs) else None
-        return Batch(a, b, progress.clone(), aligned)
+        step, progress = (value.clone() for value in inputs.schedule[:2].unbind())
+        return Batch(a, b, step, progress, aligned)
 
     def _losses(self, phase: str, batch: Batch, out: Tensors) -> Tensors:
         # Frozen for the generators' update, or its backward pass would compute their gradients too.

@@ -152,7 +152,7 @@ class Trainer:
 
     def _require_progress(self, done: int) -> None:
         failures = int(self._step.failures_in_a_row)
-        if failures >= min(done, _MOST_FAILURES_IN_A_ROW):
+        if failures >= min(self.config.steps, _MOST_FAILURES_IN_A_ROW):
             raise UgacError(
                 f"training diverged: the last {failures} of {done} steps were not finite. They "
                 "changed nothing, and any earlier checkpoint is kept. Look for extreme values in "

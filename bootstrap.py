@@ -1,0 +1,40 @@
+"""Set up `.venv` beside this file, then run the demo or the tests in it. Needs only Python.
+
+python bootstrap.py demo [OPTION]...
+python bootstrap.py test [PYTEST ARGUMENT]...
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+TASKS = {"demo": ("", ["ugac", "demo"]), "test": ("[dev]", ["pytest"])}
+# The release that the tests and the published figures use. The package itself takes any from 2.11.
+TORCH = "torch==2.13.0"
+
+
+def main(task="", *arguments):
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("ugac needs Python 3.11 or newer.")
+    if task not in TASKS:
+        sys.exit(__doc__)
+    extras, module = TASKS[task]
+    if not shutil.which("pip", path=PYTHON.parent):
+        venv.create(ENVIRONMENT, with_pip=True)
+    print(f"Installing into {ENVIRONMENT}.", flush=True)
+    install = [PYTHON, "-m", "pip", "install", "--quiet", TORCH, "--editable", f".{extras}"]
+    where = ROOT if task == "test" else None
+    sys.exit(
+        subprocess.call(install, cwd=ROOT)
+        or subprocess.call([PYTHON, "-m", *module, *arguments], cwd=where)
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
