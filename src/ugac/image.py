@@ -10,7 +10,7 @@ from ugac.errors import UgacError
 
 Pixels = NDArray[Any]
 
-MAX_PIXELS = 2**28
+MAX_PIXELS = 2**30
 MAX_CHANNELS = 64
 
 

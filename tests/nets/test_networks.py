@@ -2,7 +2,7 @@ import pytest
 import torch
 from helpers import random_generator
 
-from ugac.nets.cascade import CascadeSettings
+from ugac.nets.cascade import Bilinear, CascadeSettings
 from ugac.nets.generator import Estimate, Slab
 from ugac.nets.local import LocalSettings
 from ugac.nets.patchgan import PatchGAN, PatchGANSettings
@@ -45,6 +45,13 @@ def test_a_slices_channels_share_its_alpha():
     losses = 1, 2 + torch.tensor(2.0).log().item()
     assert estimate.loss(0 * mean).item() == pytest.approx(sum(losses) / 2)
     assert estimate.loss(0 * mean, balanced=True).item() == pytest.approx(losses[0] / 2 + losses[1])
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (2, 3, 5, 8)])
+def test_bilinear_equals_pytorchs_with_aligned_corners(shape):
+    x = torch.rand(shape)
+    expected = torch.nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True)(x)
+    torch.testing.assert_close(Bilinear()(x), expected)
 
 
 def test_the_cascade_feeds_the_sum():

@@ -79,8 +79,12 @@ class Tape(TorchDispatchMode):
     @torch.no_grad()
     def replay(self):
         fresh = {}
+
+        def current(tensor):
+            return fresh.get(id(tensor), tensor)
+
         for kernel, arguments, recorded in self.calls:
-            args, kwargs = tree_map_only(torch.Tensor, lambda t: fresh.get(id(t), t), arguments)
+            args, kwargs = tree_map_only(torch.Tensor, current, arguments)
             results = tree_leaves(kernel(*args, **kwargs))
             fresh |= zip(map(id, tree_leaves(recorded)), results, strict=True)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Lock
 
 import numpy as np
+import torch
 
 from ugac.errors import UgacError, listing
 from ugac.image import Image
@@ -61,6 +62,8 @@ def translate(
                 result = translator(image.pixels, reverse=reverse)
         except UgacError as error:
             return Outcome(job.name.as_posix(), f"error: {error}")
+        except (MemoryError, torch.OutOfMemoryError):
+            return Outcome(job.name.as_posix(), "error: does not fit in memory. Split the image.")
         pixels = target.quantize(np.atleast_3d(result.image))
         outputs: dict[Path, Image] = {
             job.output(folder, IMAGES, lossless_suffix(job.source, pixels)): replace(

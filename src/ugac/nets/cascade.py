@@ -45,14 +45,27 @@ class ResConv(nn.Module):
         return self.main(x) + self.bypass(x)
 
 
+class Bilinear(nn.Module):
+    """Doubles the size with aligned corners, as two matrix products.
+
+    `interpolate` scatters its gradient with atomic adds, whose order differs from run to run.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        def weights(size: int) -> Tensor:
+            targets = torch.linspace(0, size - 1, 2 * size, device=x.device)[:, None]
+            return (1 - (targets - torch.arange(size, device=x.device)).abs()).clamp_min(0)
+
+        n, channels, height, width = x.shape
+        taller = weights(height).expand(n, -1, -1) @ x.permute(0, 2, 3, 1).flatten(2)
+        wider = weights(width).expand(2 * n * height, -1, -1) @ taller.view(-1, width, channels)
+        return wider.view(n, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
+
+
 class Up(nn.Module):
     def __init__(self, width: int, outputs: int, settings: CascadeSettings) -> None:
         super().__init__()
-        self.enlarge = (
-            nn.ConvTranspose2d(width, width, 2, stride=2)
-            if settings.transposed
-            else nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True)
-        )
+        self.enlarge = nn.ConvTranspose2d(width, width, 2, 2) if settings.transposed else Bilinear()
         self.block = ResConv(2 * width, width, outputs, settings.dropout)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def _normalize(x: Tensor) -> Tensor:
 
 
 def _enlarge(x: Tensor) -> Tensor:
-    """Repeat each pixel 2×2. Compiled, `interpolate` would scatter its gradient with atomic adds."""
+    """Repeat each pixel 2×2. Compiled, `interpolate` scatters its gradient with atomic adds."""
     n, channels, height, width = x.shape
     cells = x.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
     return cells.reshape(n, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)

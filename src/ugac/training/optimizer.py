@@ -18,7 +18,7 @@ from ugac.settings import Settings
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 _MUON_MOMENTUM = 0.8
-# Jordan et al. (2024): five steps of this quintic bring all singular values near one.
+# From Keller Jordan's Muon: five steps of this quintic bring all singular values near one.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
