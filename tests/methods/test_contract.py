@@ -79,7 +79,19 @@ def test_the_structure_term_starts_late():
     out = {"fake_a": 1 - halves, "fake_b": 1 - halves}
     early, late = (
         method.generator_losses(Batch(halves, halves, *torch.tensor([step, 0.5])), out)["structure"]
-        for step in (299, 300)
+        for step in (499, 500)
     )
     assert early == 0
     assert late.item() == pytest.approx(-3 * 2 * math.log(2), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("step", "score", "learns"), [(0, 0.1, 1), (1000, 0.1, 0), (1000, 0.45, 1)]
+)
+def test_a_winning_discriminator_waits(monkeypatch, step, score, learns):
+    method, loss = tiny_method(tiny_config()), torch.tensor(score, requires_grad=True)
+    monkeypatch.setattr(method.discriminators["a"], "judging_loss", lambda *_: loss)
+    images = batch()._replace(step=torch.tensor(step))
+    term = method.discriminator_losses(images, method.generate(images))["discriminator_a"]
+    assert term == loss
+    assert torch.autograd.grad(term, loss)[0] == learns

@@ -27,9 +27,16 @@ class UgacPlusLoss(Settings):
     cycle_weight: NonNegativeFloat = 20.0
     adversarial_weight: NonNegativeFloat = 1.0
     pair_weight: NonNegativeFloat = 20.0
+    # A copy of the input closes the cycle too. At full weight from the start, the cycle settles on
+    # one before the discriminators can tell that the contrast is wrong.
+    cycle_warmup_steps: NonNegativeInt = 0
     structure_weight: NonNegativeFloat = 0.0
     # Before the discriminators have set the contrast, the term would lock in the input's own.
-    structure_start_step: NonNegativeInt = 300
+    structure_start_step: NonNegativeInt = 500
+    # A discriminator that scores better than this waits, once the mapping is found. Left to
+    # win, it memorizes a small data set, and the generator follows it away from the input.
+    discriminator_floor: float = Field(0.0, ge=0, lt=0.5)
+    floor_start_step: NonNegativeInt = 1000
     corrupted_share: float = Field(0.5, ge=0, le=1)
     noise: NonNegativeFloat = 0.03
     mirror_vertical: bool = False
@@ -49,14 +56,17 @@ class UgacPlus(TwoWay):
         widths, blocks = _NETWORKS["scan" if scan else "photo", size]
         for_scans = {
             "structure_weight": 5.0,
-            "structure_start_step": 300 if small else 1000,
+            "cycle_warmup_steps": 400 if small else 800,
+            "structure_start_step": 500 if small else 1000,
+            "discriminator_floor": 0.42,
+            "floor_start_step": 1000 if small else 3000,
             "corrupted_share": 0.7,
             "mirror_vertical": True,
         }
         return {
             "data": {"batch": 8 if scan and not small else 4},
             "generator": {"kind": "local", "widths": widths, "blocks": blocks},
-            "discriminator": {"width": 16 if scan else 32, "norm": "none"} if small else {},
+            "discriminator": {"width": (16 if scan else 32) if small else 64},
             "loss": for_scans if scan else {"cycle_weight": 10.0 if small else 20.0},
             "optimizer": {"rate": 2e-3 if small else 4e-4, "muon_rate": 0.03 if small else 0.01},
         }
@@ -64,8 +74,9 @@ class UgacPlus(TwoWay):
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
         loss, fake_a, fake_b = self.loss, out["fake_a"], out["fake_b"]
         cycle = self._return("b_to_a", fake_b, batch.a) + self._return("a_to_b", fake_a, batch.b)
+        warmed = ((batch.step + 1) / (loss.cycle_warmup_steps + 1)).clamp_max(1) ** 4
         terms = {
-            "cycle": loss.cycle_weight * cycle,
+            "cycle": loss.cycle_weight * warmed * cycle,
             "adversarial": loss.adversarial_weight * self.adversarial_loss(out),
         }
         if loss.structure_weight:
@@ -78,6 +89,11 @@ class UgacPlus(TwoWay):
             to_a = self._fit("b_to_a", _damage(b, _CORRUPTED_PAIRS), a)
             terms["pairs"] = loss.pair_weight * (to_b + to_a)
         return terms
+
+    def discriminator_losses(self, batch: Batch, out: Tensors) -> Tensors:
+        floor = self.loss.discriminator_floor * (batch.step >= self.loss.floor_start_step)
+        terms = super().discriminator_losses(batch, out)
+        return {name: term.where(term >= floor, term.detach()) for name, term in terms.items()}
 
     def _return(self, direction: Direction, fake: Tensor, original: Tensor) -> Tensor:
         """Return the loss of the way back, from a mirrored, damaged translation.

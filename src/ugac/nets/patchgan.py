@@ -12,7 +12,7 @@ from ugac.settings import Settings
 
 class PatchGANSettings(Settings):
     width: int = Field(64, ge=1, le=256)
-    norm: Literal["instance", "batch", "none"] = "instance"
+    norm: Literal["instance", "batch"] = "instance"
 
 
 class PatchGAN(nn.Module):
@@ -24,13 +24,12 @@ class PatchGAN(nn.Module):
         w = settings.width
         layers: list[nn.Module] = [nn.Conv2d(slab.planes, w, 4, 2, 1), nn.LeakyReLU(0.2)]
         for stride in (2, 2, 1):
-            layers.append(nn.Conv2d(w, 2 * w, 4, stride, 1, bias=settings.norm == "none"))
+            layers.append(nn.Conv2d(w, 2 * w, 4, stride, 1, bias=False))
             w *= 2
-            if settings.norm == "batch":
-                layers.append(nn.BatchNorm2d(w))
-            elif settings.norm == "instance":
-                # As one group for each channel, because that keeps the channels-last layout.
-                layers.append(nn.GroupNorm(w, w, affine=False))
+            # One group per channel is instance norm, and keeps the channels-last layout.
+            layers.append(
+                nn.BatchNorm2d(w) if self.uses_batch else nn.GroupNorm(w, w, affine=False)
+            )
             layers.append(nn.LeakyReLU(0.2))
         self.layers = nn.Sequential(*layers, nn.Conv2d(w, 1, 4, 1, 1))
 

@@ -19,7 +19,7 @@ from ugac.training.run import train
 _TRAINING_HEADS = 200  # for each domain
 _TEST_HEADS = 40
 _SHOWN = 4
-_STEPS = 1500
+_STEPS = 1600
 _NOISE = 0.2
 _FULL_ERROR = 0.25
 _RANGE = 65535
