@@ -62,6 +62,8 @@ def test_eight_and_sixteen_bit_copies_scale_alike():
         (GREY16, blobs(0, top=1, dtype=np.float32)),
         (GREY8, blobs(0, top=1, dtype=np.float64)),
         (GREY8, blobs(0, top=4095, dtype=np.uint16)),
+        (GREY16, blobs(0, dtype=np.float32)),
+        (GREY16, blobs(0, dtype=np.int64)),
         (TWELVE_BITS, blobs(0)),
         (TWELVE_BITS, blobs(0, top=65535, dtype=np.uint16)),
         (UNIT_FLOAT, blobs(0)),

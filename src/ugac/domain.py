@@ -65,9 +65,9 @@ class Domain(Settings):
     def admit(self, pixels: Pixels) -> Pixels:
         """Return H×W×C input in this domain's channels and units, or say why it is not of it."""
         check_finite(pixels)
-        return self._match_units(self.match_channels(pixels))
+        return self._match_units(self._match_channels(pixels))
 
-    def match_channels(self, pixels: Pixels) -> Pixels:
+    def _match_channels(self, pixels: Pixels) -> Pixels:
         """Convert between grey and grey saved as RGB; refuse any other difference."""
         channels = pixels.shape[2]
         if channels == self.channels:
@@ -76,7 +76,7 @@ class Domain(Settings):
             return np.broadcast_to(pixels[..., :1], (*pixels.shape[:2], self.channels))
         raise UgacError(
             f"has {channels} channel(s), but its domain has {self.channels}. "
-            "Convert it, or check the direction."
+            "Convert it, with its channels last, or check the direction."
         )
 
     def _match_units(self, pixels: Pixels) -> Pixels:
@@ -91,10 +91,12 @@ class Domain(Settings):
             foreign = True
         else:
             reach = max(self.high, -self.low)
-            normalized = pixels.dtype.kind == "f" and reach >= 100 and 0 < peak < 3
+            # In the domain's own type, a dark image is more likely background than a mistake.
+            normalized = pixels.dtype.kind == "f" and reach >= 100 and 0.5 <= peak < 3
+            too_small = pixels.dtype != self.dtype and 0 < peak < reach / 100
             too_shallow = pixels.dtype == np.uint8 and reach > 512
             too_large = peak > 4 * reach and (pixels > 4 * reach).mean() > 0.05
-            foreign = normalized or too_shallow or too_large
+            foreign = normalized or too_small or too_shallow or too_large
         if foreign:
             raise UgacError(
                 f"holds {pixels.dtype} values up to {peak:g}, but the training files held "

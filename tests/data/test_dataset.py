@@ -64,6 +64,13 @@ def test_an_odd_file_is_named(data, name, pixels, cause):
         read(data)
 
 
+def test_mixed_units_are_named(tmp_path, data):
+    folder = fill(tmp_path / "floats", suffix=".tif", top=4095, dtype=np.float32)
+    save(folder / "normalized.tif", blobs(0, top=1, dtype=np.float32))
+    with pytest.raises(UgacError, match=r"normalized\.tif: .*Rescale"):
+        read(folder, data / "trainB")
+
+
 def test_bad_folders_are_named(tmp_path, data):
     (tmp_path / "empty").mkdir()
     cases = {

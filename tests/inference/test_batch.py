@@ -99,9 +99,19 @@ def test_nothing_of_the_users_is_overwritten(tmp_path, out):
 
 def test_outputs_inside_the_input_folder_are_not_translated_again(tmp_path):
     folder = fill(tmp_path / "in", 2)
-    for _ in range(2):
-        outcomes = ugac.translate(random_translator(), folder, out=folder / "out")
+    for name in ("out", "out", "other"):
+        outcomes = ugac.translate(random_translator(), folder, out=folder / name)
         assert [outcome.file for outcome in outcomes] == ["0.png", "1.png"]
+    back = ugac.translate(random_translator(), folder / "out", out=tmp_path / "back", reverse=True)
+    assert [outcome.file for outcome in back] == ["images/0.png", "images/1.png"]
+
+
+def test_a_second_batch_joins_the_first(tmp_path, out, capsys):
+    folder, long = fill(tmp_path / "in", 2), save(tmp_path / f"{'x' * 251}.png", blobs(0))
+    ugac.translate(random_translator(), folder, out=out)
+    ugac.translate(random_translator(), [folder / "1.png", long], out=out)
+    assert [row["file"] for row in summary(out)] == ["0.png", "1.png", long.name]
+    assert "Replacing 1 earlier" in capsys.readouterr().err
 
 
 def test_a_name_like_a_formula_stays_text(tmp_path, out):

@@ -39,10 +39,17 @@ def test_resolution_survives(tmp_path, suffix):
         assert written.info["dpi"] == pytest.approx((254, 508))
 
 
-def test_imagej_pixel_size_survives(tmp_path):
-    path = tmp_path / "cells.tif"
-    tifffile.imwrite(path, blobs(0), imagej=True, resolution=(2, 2), metadata={"unit": "um"})
-    image = read_image(path)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "resolution": (2, 2), "metadata": {"unit": "um"}},
+        {"imagej": True, "resolution": (20000, 20000), "metadata": {"unit": "cm"}},
+        {"ome": True, "metadata": {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}},
+    ],
+)
+def test_a_microscopes_pixel_size_survives(tmp_path, options):
+    tifffile.imwrite(tmp_path / "cells.tif", blobs(0), **options)
+    image = read_image(tmp_path / "cells.tif")
     assert (image.resolution, image.resolution_unit) == ((20000, 20000), 3)
 
 

@@ -117,6 +117,12 @@ def test_a_bad_file_is_named(tmp_path, text, message):
         gather(tmp_path / "mine.yaml", {}, {})
 
 
+def test_a_size_that_the_file_would_override_is_refused(tmp_path):
+    (tmp_path / "run.yaml").write_text(yaml.safe_dump(planned({}).model_dump(mode="json")))
+    with pytest.raises(UgacError, match="spells out the settings of size small"):
+        gather(tmp_path / "run.yaml", {}, {"size": "full"})
+
+
 def test_minutes_become_stored_steps_that_repeat_the_run(tmp_path, data, run):
     train_tiny(data, out=run, steps=None, minutes=0.01)
     assert yaml.safe_load((run / "config.yaml").read_text())["steps"] == log_rows(run)[-1]["step"]

@@ -108,7 +108,15 @@ def _collect(source: Source, pixels: dict[Path, Pixels]) -> Collection:
             "grey_as_rgb": usual == 1 and _commonest([image.shape[2] for image in images]) == 3,
         }
     )
-    return Collection(domain, [domain.match_channels(image) for image in images])
+    admitted = [_admit(*file, domain) for file in zip(source.files, images, strict=True)]
+    return Collection(domain, admitted)
+
+
+def _admit(path: Path, pixels: Pixels, domain: Domain) -> Pixels:
+    try:
+        return domain.admit(pixels)
+    except UgacError as error:
+        raise UgacError(f"{path}: {error}") from error
 
 
 def _half(path: Path, pixels: Pixels, half: int | None) -> Pixels:
@@ -140,12 +148,7 @@ def _require_alike(source: Source, kinds: Sequence[str]) -> None:
 def _stack_pair(
     paths: tuple[Path, Path], domains: tuple[Domain, Domain], pixels: dict[Path, Pixels]
 ) -> Pixels:
-    sides = []
-    for path, domain in zip(paths, domains, strict=True):
-        try:
-            sides.append(domain.scale(domain.admit(pixels[path])))
-        except UgacError as error:
-            raise UgacError(f"{path}: {error}") from error
+    sides = [d.scale(_admit(p, pixels[p], d)) for p, d in zip(paths, domains, strict=True)]
     if sides[0].shape[:2] != sides[1].shape[:2]:
         raise UgacError(f"{paths[0]} and {paths[1]} differ in size. Pairs must be aligned.")
     return np.concatenate(sides, axis=2)

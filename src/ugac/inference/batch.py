@@ -1,10 +1,9 @@
 """Translating files and folders."""
 
-import csv
-import io
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from threading import Lock
@@ -13,24 +12,14 @@ import numpy as np
 import torch
 
 from ugac.errors import UgacError, listing
-from ugac.image import Image
-from ugac.inference.naming import IMAGES, SIGMA, SUMMARY, Job, plan_jobs
+from ugac.inference.naming import Job, plan_jobs
 from ugac.inference.translator import Translator, load
 from ugac.io import lossless_suffix, read_image, write_image
-from ugac.io.atomic import write_bytes
+from ugac.io.summary import IMAGES, SIGMA, Outcome, update_summary
 from ugac.progress import Display
 
 # One file in the network, while another is read or written.
 _FILES_IN_FLIGHT = 2
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One row of `summary.csv`. `status` is `ok`, or `error: ` and the cause."""
-
-    file: str
-    status: str
-    mean_sigma: float | None = None
 
 
 def translate(
@@ -55,28 +44,29 @@ def translate(
     target = translator.domains(reverse=reverse)[1]
     network = Lock()
 
+    if replaced := sum(os.path.exists(job.output(folder, SIGMA, ".tif")) for job in jobs):  # noqa: PTH110
+        display.say(f"Replacing {replaced} earlier translation(s) of the same name in {folder}.")
+
+    def write(job: Job) -> float:
+        image = read_image(job.source)
+        with network:
+            result = translator(image.pixels, reverse=reverse)
+        pixels, sigma = target.quantize(np.atleast_3d(result.image)), result.sigma[..., None]
+        suffix = lossless_suffix(job.source, pixels)
+        write_image(job.output(folder, IMAGES, suffix), replace(image, pixels=pixels))
+        write_image(job.output(folder, SIGMA, ".tif"), replace(image, pixels=sigma))
+        return float(sigma.mean())
+
     def run(job: Job) -> Outcome:
         try:
-            image = read_image(job.source)
-            with network:
-                result = translator(image.pixels, reverse=reverse)
+            return Outcome(job.name.as_posix(), "ok", write(job))
         except UgacError as error:
             return Outcome(job.name.as_posix(), f"error: {error}")
         except (MemoryError, torch.OutOfMemoryError):
             return Outcome(job.name.as_posix(), "error: does not fit in memory. Split the image.")
-        pixels = target.quantize(np.atleast_3d(result.image))
-        outputs: dict[Path, Image] = {
-            job.output(folder, IMAGES, lossless_suffix(job.source, pixels)): replace(
-                image, pixels=pixels
-            ),
-            job.output(folder, SIGMA, ".tif"): replace(image, pixels=result.sigma[..., None]),
-        }
-        for path, output in outputs.items():
-            write_image(path, output)
-        return Outcome(job.name.as_posix(), "ok", float(result.sigma.mean()))
 
     outcomes: list[Outcome] = []
-    _write_summary(folder, outcomes)  # marks the folder as ours, should this call be cut short
+    update_summary(folder, outcomes)  # marks the folder as ours, should this call be cut short
     with (
         ThreadPoolExecutor(_FILES_IN_FLIGHT) as pool,
         display.bar("Translating", len(jobs)) as tick,
@@ -84,7 +74,7 @@ def translate(
         for outcome in pool.map(run, jobs):
             outcomes.append(outcome)
             tick()
-    _write_summary(folder, outcomes)
+    update_summary(folder, outcomes)
 
     problems = [
         f"{job.source}: {outcome.status.removeprefix('error: ')}"
@@ -95,15 +85,3 @@ def translate(
     if problems:
         raise UgacError(listing(problems))
     return outcomes
-
-
-def _write_summary(folder: Path, outcomes: Sequence[Outcome]) -> None:
-    text = io.StringIO()
-    table = csv.writer(text)
-    table.writerow(["file", "status", "mean_sigma"])
-    for outcome in outcomes:
-        # A spreadsheet would run such a name as a formula. With "./" it is still the same path.
-        is_formula = outcome.file.lstrip().startswith(("=", "+", "-", "@"))
-        sigma = "" if outcome.mean_sigma is None else f"{outcome.mean_sigma:.6g}"
-        table.writerow(["./" * is_formula + outcome.file, outcome.status, sigma])
-    write_bytes(folder / SUMMARY, text.getvalue().encode(errors="surrogateescape"))

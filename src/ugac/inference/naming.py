@@ -8,9 +8,8 @@ from pathlib import Path
 
 from ugac.errors import UgacError
 from ugac.io.folders import find_images
+from ugac.io.summary import IMAGES, SIGMA, SUMMARY, holds_translations
 from ugac.progress import Display
-
-IMAGES, SIGMA, SUMMARY = "images", "sigma", "summary.csv"
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Job:
 def plan_jobs(inputs: Sequence[Path], out: Path, display: Display) -> list[Job]:
     """List the inputs' images under names that overwrite neither each other nor an input."""
     written = [(out / folder).resolve() for folder in (IMAGES, SIGMA)]
-    is_earlier_output = _is_summary(out / SUMMARY)
+    is_earlier_output = holds_translations(out)
     for path in (out / IMAGES, out / SIGMA, out / SUMMARY):
         if not is_earlier_output and (path.is_file() or any(path.glob("*"))):
             raise UgacError(f"{path}: exists, and ugac did not write it. Choose another --out.")
@@ -34,7 +33,7 @@ def plan_jobs(inputs: Sequence[Path], out: Path, display: Display) -> list[Job]:
     names: dict[Path, Path] = {}
     for given in inputs:
         if given.is_dir():
-            found = find_images(given, lambda folder: folder.resolve() in written)
+            found = find_images(given)
             if found.skipped:
                 display.say(found.skipped_note())
             names |= {Path(abspath(path)): path.relative_to(given) for path in found.images}  # noqa: PTH100
@@ -56,10 +55,6 @@ def plan_jobs(inputs: Sequence[Path], out: Path, display: Display) -> list[Job]:
     if clash := _repeated(list(stems.values())):
         raise UgacError(f"two inputs are called {min(clash)}, apart from case. Rename one.")
     return [Job(source, name, stems[source]) for source, name in names.items()]
-
-
-def _is_summary(path: Path) -> bool:
-    return path.is_file() and path.read_bytes().startswith(b"file,status,")
 
 
 def _folded(name: Path) -> str:

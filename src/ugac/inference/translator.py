@@ -46,7 +46,9 @@ class Translator:
 
     def __call__(self, array: ArrayLike, *, reverse: bool = False) -> Prediction:
         """Translate one H×W or H×W×C image, in the units of the training files, from A to B."""
-        pixels = np.asarray(array)
+        if getattr(array, "mode", None) == "P":
+            raise UgacError("the input holds palette indices. Pass its `convert('RGB')` instead.")
+        pixels = np.asarray(array.detach().cpu() if isinstance(array, torch.Tensor) else array)
         if pixels.ndim not in (2, 3) or pixels.size == 0 or pixels.dtype.kind not in "uif":
             raise UgacError(
                 f"the input is {pixels.dtype} of shape {pixels.shape}. "

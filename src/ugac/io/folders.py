@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ugac.errors import UgacError
 from ugac.io import SUFFIXES
+from ugac.io.summary import IMAGES, SIGMA, holds_translations
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,10 @@ class Listing:
 
 
 def find_images(folder: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> Listing:
-    """List a folder's images at any depth, through links, past hidden files and `leave_out`."""
+    """List a folder's images at any depth, through links, past hidden files and `leave_out`.
+
+    Translations count only in `folder` itself, not in result folders below it; σ maps never do.
+    """
     if not folder.is_dir():
         cause = "is a file, not a folder" if folder.exists() else "does not exist"
         raise UgacError(f"{folder}: {cause}. Give a folder of images.")
@@ -36,7 +40,8 @@ def find_images(folder: Path, leave_out: Callable[[Path], bool] = lambda _: Fals
     seen = {folder.resolve()}
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         wanted = []
-        for name in sorted(folders):
+        outputs = {SIGMA} if Path(parent) == folder else {SIGMA, IMAGES}
+        for name in sorted(set(folders) - outputs if holds_translations(Path(parent)) else folders):
             child = Path(parent, name)
             if not (name.startswith(".") or leave_out(child) or child.resolve() in seen):
                 seen.add(child.resolve())

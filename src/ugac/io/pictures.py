@@ -35,6 +35,8 @@ def read(path: Path) -> Image:
     with (PngImageFile if is_png else JpegImageFile)(path) as header:
         check_size(header.height, header.width, 1)
         if is_png:
+            if getattr(header, "is_animated", False):
+                raise UgacError("is animated. Save each frame as a file of its own.")
             pixels = _decode_png(data)
         else:
             pixels = np.atleast_3d(np.asarray(header.convert("L" if header.mode == "L" else "RGB")))

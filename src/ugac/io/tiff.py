@@ -3,6 +3,7 @@
 import io
 import math
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -15,8 +16,9 @@ from ugac.io.orientation import upright
 
 _CHANNEL_AXES = "CS"
 _CENTIMETRE = 3
-# ImageJ leaves the resolution's unit unset, and names it in the description.
-_IMAGEJ_UNITS_PER_CM = {"mm": 10, "micron": 1e4, "um": 1e4, "\\u00B5m": 1e4, "µm": 1e4, "nm": 1e7}
+_UNITS_PER_CM = {"m": 0.01, "inch": 1 / 2.54, "cm": 1, "mm": 10, "nm": 1e7} | dict.fromkeys(
+    ("micron", "microns", "um", "µm", "\\u00B5m"), 1e4
+)
 
 
 def read(path: Path) -> Image:
@@ -35,12 +37,25 @@ def read(path: Path) -> Image:
             raise UgacError("is cut short. Replace or remove it.")
         pixels = np.moveaxis(series.asarray(), [series.axes.index(a) for a in "YX"], [0, 1])
         pixels = _as_shown(pixels.reshape(page.imagelength, page.imagewidth, channels), page)
-        resolution, unit = page.resolution, int(page.resolutionunit)
-        if per_cm := _IMAGEJ_UNITS_PER_CM.get((file.imagej_metadata or {}).get("unit", "")):
-            resolution, unit = (resolution[0] * per_cm, resolution[1] * per_cm), _CENTIMETRE
-        known = "XResolution" in page.tags and min(resolution) > 0
-        image = Image(pixels, resolution if known else None, unit)
+        image = Image(pixels, *_resolution(file, page))
         return upright(image, page.tags.valueof("Orientation", 1))
+
+
+def _resolution(
+    file: tifffile.TiffFile, page: tifffile.TiffPage
+) -> tuple[tuple[float, float] | None, int]:
+    """Return pixels per unit, and the unit. ImageJ and OME name theirs in the description."""
+    x, y = page.resolution if "XResolution" in page.tags else (0, 0)
+    per_cm = _UNITS_PER_CM.get((file.imagej_metadata or {}).get("unit", ""))
+    ome = ElementTree.fromstring(file.ome_metadata or "<OME/>").find(".//{*}Pixels")
+    if ome is not None and all(float(ome.get(f"PhysicalSize{axis}", 0)) for axis in "XY"):
+        x, y = (1 / float(ome.attrib[f"PhysicalSize{axis}"]) for axis in "XY")
+        per_cm = _UNITS_PER_CM.get(ome.get("PhysicalSizeXUnit", "µm"))
+    if min(x, y) <= 0:
+        return None, int(page.resolutionunit)
+    if per_cm and max(x, y) * per_cm < 2**32:  # the most that a TIFF rational holds
+        return (x * per_cm, y * per_cm), _CENTIMETRE
+    return (x, y), int(page.resolutionunit)
 
 
 def _as_shown(pixels: Pixels, page: tifffile.TiffPage) -> Pixels:
@@ -73,7 +88,7 @@ def _as_shown(pixels: Pixels, page: tifffile.TiffPage) -> Pixels:
             pixels = palette.T.astype(np.uint8)[pixels[..., 0]]
     elif kind not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB) and not decoded_to_rgb:
         name = "CMYK" if kind == PHOTOMETRIC.SEPARATED else PHOTOMETRIC(kind).name
-        raise UgacError(f"is stored as {name}. Save it as grey or RGB.")
+        raise UgacError(f"is stored as {name}. Save it as RGB, or as grey with zero for black.")
     return pixels if alpha is None else over_black(pixels, alpha)
 
 

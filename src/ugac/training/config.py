@@ -110,7 +110,13 @@ def _key(location: tuple[int | str, ...]) -> str:
 def _explain(error: Mapping[str, Any]) -> str:
     key = _key(error["loc"])
     if error["type"] == "extra_forbidden":
-        return f"there is no setting {key}. {_WHERE_LISTED}"
+        owners = {
+            "generator": f" for generator.kind {error['loc'][-2:][0]}",
+            "loss": " in this method",
+        }
+        return f"there is no setting {key}{owners.get(error['loc'][0], '')}. {_WHERE_LISTED}"
+    if error["type"] == "tuple_type":
+        return f"{key} cannot be {error['input']!r}: write a list in brackets, such as [1,2]."
     if error["type"] == "union_tag_invalid":
         return f"{key}.kind cannot be {error['ctx']['tag']!r}: use {error['ctx']['expected_tags']}."
     return f"{key} cannot be {error['input']!r}: {error['msg'][0].lower()}{error['msg'][1:]}."

@@ -47,6 +47,13 @@ def gather(
     direct = flatten(settings) | flatten(options)
     if direct.keys() >= _LENGTH_KEYS:
         raise UgacError("steps and minutes both set the run's length. Give one of them.")
+    spelled_out = any(key.startswith("generator.") for key in asked)
+    for key in ("method", "preset", "size"):
+        if spelled_out and key in asked and direct.get(key, asked[key]) != asked[key]:
+            raise UgacError(
+                f"{file}: spells out the settings of {key} {asked[key]}, which would override "
+                f"those of {direct[key]}. Leave out --config, or keep only your own keys in it."
+            )
     if direct.keys() & _LENGTH_KEYS:
         asked = {key: value for key, value in asked.items() if key not in _LENGTH_KEYS}
     return asked | direct

@@ -1,0 +1,50 @@
+method: ugac-plus
+preset: scan
+size: small
+seed: 0
+steps: 4
+minutes: null
+data:
+  crop: 32
+  batch: 4
+  zoom: 0.0
+  flip_horizontal: true
+  flip_vertical: true
+  held_out: 0.05
+generator:
+  kind: local
+  widths:
+  - 4
+  - 4
+  blocks:
+  - 1
+  - 1
+discriminator:
+  width: 1
+  norm: instance
+pool: 2
+loss:
+  cycle_weight: 20.0
+  adversarial_weight: 1.0
+  pair_weight: 20.0
+  cycle_warmup_steps: 400
+  structure_weight: 5.0
+  structure_start_step: 500
+  discriminator_floor: 0.42
+  floor_start_step: 1000
+  corrupted_share: 0.7
+  noise: 0.03
+  mirror_vertical: true
+optimizer:
+  rate: 0.002
+  betas:
+  - 0.5
+  - 0.99
+  muon_rate: 0.03
+  warmup_steps: 100
+  average_share: 0.1
+runtime:
+  precision: auto
+  compile: auto
+  capture: true
+  checkpoint_seconds: 60.0
