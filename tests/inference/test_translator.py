@@ -76,6 +76,14 @@ def test_tiles_of_half_blank_half_texture_equal_the_whole():
     np.testing.assert_allclose(tiled, whole, atol=1e-5)
 
 
+def test_the_turned_view_is_averaged_in_place():
+    unclipped = Domain(channels=1, dtype="float32", low=0, high=1)
+    single, double = (random_translator(GREY16, unclipped) for _ in range(2))
+    double.card = double.card.model_copy(update={"turned_view": True})
+    turned = np.flip(single(np.flip(SCAN)).image)
+    np.testing.assert_allclose(double(SCAN).image, (single(SCAN).image + turned) / 2, atol=1e-5)
+
+
 @both_generators
 def test_the_model_file_alone_translates_the_same(tmp_path, settings):
     translator = random_translator(GREY16, RGB8, settings)

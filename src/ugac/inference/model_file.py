@@ -24,6 +24,7 @@ class ModelCard(Settings):
     format_version: int = FORMAT_VERSION
     method: str
     generator: GeneratorSettings
+    turned_view: bool = False  # the image is averaged with that of the input turned by 180°
     directions: tuple[Direction, ...]
     a: Domain
     b: Domain

@@ -64,6 +64,8 @@ class Translator:
         def network(tile: Pixels) -> list[Pixels]:
             batch = torch.from_numpy(source.scale(tile)).to(self.device)[None].permute(0, 3, 1, 2)
             mean, alpha, beta = generator(batch)
+            if self.card.turned_view:
+                mean = (mean + generator(batch.flip(2, 3)).mean.flip(2, 3)) / 2
             sigma = ggd.variance(alpha, beta).sqrt()
             maps = (mean, sigma * target.span, alpha * target.span, beta)
             if not (mean.sum() + sigma.sum()).isfinite():

@@ -65,6 +65,7 @@ class UgacPlus(TwoWay):
         }
         return {
             "data": {"batch": 8 if scan and not small else 4},
+            "turned_view": scan,
             "generator": {"kind": "local", "widths": widths, "blocks": blocks},
             "discriminator": {"width": (16 if scan else 32) if small else 64},
             "loss": for_scans if scan else {"cycle_weight": 10.0 if small else 20.0},

@@ -54,6 +54,7 @@ class RunConfig(Settings):
     data: DataSettings
     generator: GeneratorSettings
     discriminator: PatchGANSettings = PatchGANSettings()
+    turned_view: bool = False
     pool: int = Field(20, ge=0, le=1000)
     loss: SerializeAsAny[Settings] = Field(default={}, validate_default=True)
     optimizer: OptimizerSettings = OptimizerSettings()
@@ -88,7 +89,7 @@ class RunConfig(Settings):
         return flatten(self.model_dump(mode="json"))
 
 
-_PLAIN_KEYS = ("method", "preset", "size", "seed", "steps", "minutes", "pool")
+_PLAIN_KEYS = ("method", "preset", "size", "seed", "steps", "minutes", "turned_view", "pool")
 _WHERE_LISTED = "Any run's config.yaml lists the settings, as does docs/settings.md."
 
 

@@ -184,6 +184,7 @@ class Trainer:
         card = ModelCard(
             method=self.config.method,
             generator=self.config.generator,
+            turned_view=self.config.turned_view,
             directions=tuple(generators),
             a=self._domains[0],
             b=self._domains[1],

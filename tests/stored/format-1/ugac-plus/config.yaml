@@ -22,6 +22,7 @@ generator:
 discriminator:
   width: 1
   norm: instance
+turned_view: true
 pool: 2
 loss:
   cycle_weight: 20.0

@@ -21,6 +21,7 @@ generator:
 discriminator:
   width: 1
   norm: batch
+turned_view: false
 pool: 2
 loss:
   cycle_weight: 10.0
