@@ -60,7 +60,8 @@ def _resolution(
 
 def _as_shown(pixels: Pixels, page: tifffile.TiffPage) -> Pixels:
     """Turn stored samples into grey levels, colours or plain channels."""
-    kind = page.photometric
+    # Without the tag tifffile reports white as zero, which is not what such writers mean.
+    kind = page.tags.valueof("PhotometricInterpretation", PHOTOMETRIC.MINISBLACK)
     if pixels.dtype.kind not in "buif":
         raise UgacError(f"holds {pixels.dtype} values. Save their magnitude as float32.")
     if pixels.dtype == bool:
