@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from ugac import UgacError
 from ugac.metrics.features import Features
+from ugac.training.feed import Feed
 
 settings.register_profile(
     "quick",
@@ -31,6 +32,23 @@ def data(tmp_path):
 @pytest.fixture
 def run(tmp_path):
     return tmp_path / "run"
+
+
+@pytest.fixture
+def at_step(monkeypatch):
+    """Call `action(inputs)` before the given steps; `at_step([], None)` ends that."""
+    original = Feed.inputs
+
+    def arrange(steps, action):
+        def inputs(feed, step, total):
+            result = original(feed, step, total)
+            if step in steps:
+                action(result)
+            return result
+
+        monkeypatch.setattr(Feed, "inputs", inputs)
+
+    return arrange
 
 
 @pytest.fixture(scope="session")

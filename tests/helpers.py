@@ -3,16 +3,18 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import imagecodecs
 import numpy as np
 import torch
 from safetensors.torch import load_file
+from scipy.ndimage import gaussian_filter
 
 import ugac
 from ugac.arrays import whole
 from ugac.domain import DIRECTIONS, Domain
-from ugac.inference.model_file import ModelCard
+from ugac.inference.model_file import Model, ModelCard
 from ugac.io import read_image
 from ugac.methods import METHODS
 from ugac.methods.base import Blueprint
@@ -52,6 +54,17 @@ def discs(seed):
     for row, column, radius, grey in np.random.default_rng(seed).random((5, 4)):
         picture[np.hypot(y - 32 * row, x - 32 * column) < 3 + 5 * radius] = 60 + 195 * grey
     return picture
+
+
+def cells(seed, inside, outside):
+    """Round cells that cover about 42% of 32×32 pixels, so that their share hardly tells them."""
+    rng, (y, x) = np.random.default_rng(seed), np.indices((32, 32))
+    mask = np.zeros((32, 32))
+    while mask.mean() < 0.4:
+        row, column = rng.uniform(0, 32, 2)
+        mask[np.hypot(y - row, x - column) < rng.uniform(2.5, 4.5)] = 1
+    grey = outside + (inside - outside) * gaussian_filter(mask, 0.6)
+    return np.uint8((grey + rng.normal(0, 4, mask.shape)).clip(0, 255))
 
 
 def to_photo(labels):
@@ -161,8 +174,8 @@ class Identity(Generator):
         return Estimate(self.change(x), ones * 0.1 * 2**0.5, ones * 2)
 
 
-def _card(a, b, generator, slices=1):
-    return ModelCard(
+def _translator(a, b, generator, slices, generators):
+    card = ModelCard(
         method="ugac-plus",
         generator=generator,
         directions=DIRECTIONS,
@@ -172,12 +185,18 @@ def _card(a, b, generator, slices=1):
         steps_done=1,
         steps_planned=1,
     )
+    return ugac.Translator(Model(card, generators), "cpu")
+
+
+def with_card(translator, **changes):
+    card = translator.card.model_copy(update=changes)
+    return ugac.Translator(replace(translator.model, card=card), "cpu")
 
 
 def identity_translator(a, b=None, change=lambda x: x, slices=1):
     """Translates by `change`, a function of N×C×H×W tensors."""
     generators = {direction: Identity(change, slices) for direction in DIRECTIONS}
-    return ugac.Translator(_card(a, b or a, LocalSettings(), slices), generators, "cpu")
+    return _translator(a, b or a, LocalSettings(), slices, generators)
 
 
 def random_generator(settings, source=Slab(1), target=Slab(1)):  # noqa: B008
@@ -197,4 +216,4 @@ def random_translator(a=GREY16, b=GREY16, settings=None, slices=1):
         "a_to_b": random_generator(settings, *slabs),
         "b_to_a": random_generator(settings, *slabs[::-1]),
     }
-    return ugac.Translator(_card(a, b, settings, slices), generators, "cpu")
+    return _translator(a, b, settings, slices, generators)

@@ -19,7 +19,7 @@ every_run = pytest.mark.parametrize(
 def test_the_model_translates_as_it_did(stored):
     result = ugac.load(stored, device="cpu")(pixels_of(STORED / "data/A/0.png")[..., 0])
     expected = np.load(stored.parent / f"expected-{stored.name}.npy")
-    maps = [values for values in (result.image, result.sigma) if values is not None]
+    maps = [values for values in (result.image, result.aleatoric) if values is not None]
     np.testing.assert_allclose(maps, expected, atol=0.01)
 
 

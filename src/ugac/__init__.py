@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ugac.inspection import inspect
     from ugac.showcase.demo import demo
     from ugac.studies.benchmark import benchmark
+    from ugac.studies.calibrate import calibrate
     from ugac.studies.evaluate import evaluate
     from ugac.training.run import train
 
@@ -19,6 +20,7 @@ __all__ = [
     "Translator",
     "UgacError",
     "benchmark",
+    "calibrate",
     "demo",
     "evaluate",
     "inspect",
@@ -32,6 +34,7 @@ _HOMES = {
     "Prediction": "ugac.inference.translator",
     "Translator": "ugac.inference.translator",
     "benchmark": "ugac.studies.benchmark",
+    "calibrate": "ugac.studies.calibrate",
     "demo": "ugac.showcase.demo",
     "evaluate": "ugac.studies.evaluate",
     "inspect": "ugac.inspection",

@@ -16,6 +16,7 @@ PixelType = Literal["uint8", "int8", "uint16", "int16", "uint32", "int32", "floa
 Scaling = Literal["fitted", "calibrated", "per_image", "hounsfield", "labels"]
 Converter = Callable[[Pixels], Pixels]
 
+EMPTY_LEVEL = 0.05  # of the range; what differs less from the background is background
 HOUNSFIELD_RANGE = -1024.0, 2048.0  # from air to dense bone
 MOST_RESAMPLING = 8  # the largest ratio of pixel sizes that is believed
 _LEAST_UNSHIFTED_CT = 900  # water, in values that still lack their intercept
@@ -80,18 +81,22 @@ class Domain(Settings):
             )
         return pixels.repeat(3, axis=-1) if self.grey_as_rgb else pixels
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Return the ends of what the files' type can hold, in the networks' range."""
+        if np.dtype(self.dtype).kind == "f":
+            return -np.inf, np.inf
+        ends = np.iinfo(self.dtype)
+        return (ends.min - self.low) / self.span, (ends.max - self.low) / self.span
+
     def representable(self, values: Pixels) -> Pixels:
         """Clip network output to what the files' type can hold, as `unscale` will."""
-        if np.dtype(self.dtype).kind == "f":
-            return values
-        limits = np.iinfo(self.dtype)
-        least, most = ((end - self.low) / self.span for end in (limits.min, limits.max))
-        return values.clip(least, most)
+        return values.clip(*self.limits)
 
-    def quantize(self, pixels: Pixels) -> Pixels:
+    def quantize(self, pixels: Pixels, rounding: Converter = np.rint) -> Pixels:
         """Round the result of `unscale` to the files' type."""
         whole = np.dtype(self.dtype).kind != "f"
-        return (np.rint(pixels) if whole else pixels).astype(self.dtype, copy=False)
+        return (rounding(pixels) if whole else pixels).astype(self.dtype, copy=False)
 
     def converter(self, sample: Pixels) -> Converter:
         """Return what brings an image to this domain's channels and units, or say why nothing can.

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -15,13 +15,20 @@ MAX_PIXELS = 2**36  # of a file that is streamed; twice the largest slides
 MAX_PIXELS_AT_ONCE = 2**30  # of what must be decoded in one piece
 MAX_CHANNELS = 64
 
+# What a written file holds. Scans, which leave their folders for a viewer, say so in their header.
+Content = Literal[
+    "translation", "lower bound", "upper bound", "calibrated sigma", "uncalibrated sigma"
+]
+
 
 class Writer(Protocol):
     """Writes new pixels with a file's format and geometry, to `stem` plus a fitting suffix."""
 
-    def write_image(self, stem: Path, pixels: Array, modality: str | None) -> None: ...
+    def write_image(
+        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
+    ) -> None: ...
 
-    def write_sigma(self, stem: Path, pixels: Array) -> None: ...
+    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None: ...
 
     def sigma_files(self, stem: Path) -> list[Path]: ...
 

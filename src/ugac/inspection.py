@@ -12,6 +12,7 @@ from ugac.data.reading import read_all
 from ugac.domain import Domain
 from ugac.errors import UgacError, listing
 from ugac.inference.model_file import MODEL_NAME, model_path, read_model
+from ugac.io.tensors import holds_tensors
 from ugac.progress import Display
 
 _MOST_KINDS = 4
@@ -23,6 +24,7 @@ def inspect(path: str | PathLike[str], *, quiet: bool = False) -> str:
     given, display = Path(path), Display(quiet)
     if (
         given.suffix == ".safetensors"
+        or holds_tensors(given)
         or (given / MODEL_NAME).exists()
         or (given / "run.json").exists()
     ):
@@ -101,10 +103,14 @@ def _scaling(domain: Domain | UgacError) -> str:
 
 
 def _model(path: Path) -> Iterator[str]:
-    card, generators = read_model(model_path(path))
+    model = read_model(model_path(path))
+    card, generators = model.card, model.generators
     count = sum(parameter.numel() for parameter in generators["a_to_b"].parameters())
     yield str(path)
-    yield _row("Method", f"{card.method}, {'with' if card.heads else 'without'} σ")
+    sigma = "with uncalibrated σ" if card.heads else "without σ"
+    if fit := card.calibration:
+        sigma = f"with σ and {100 * fit.coverage:g}% intervals, calibrated on {fit.subjects} pairs"
+    yield _row("Method", f"{card.method}, {sigma}")
     yield _row(
         "Network", f"{card.generator.kind}, {count:,} parameters, {card.slices} slice(s) at once"
     )
@@ -112,6 +118,9 @@ def _model(path: Path) -> Iterator[str]:
         "Maps", "A to B" + " and B to A" * (len(generators) > 1) + ", swapped" * card.swapped
     )
     yield _row("Trained", f"{card.steps_done:,} of {card.steps_planned:,} steps")
+    if card.choice:
+        yield _row("Weights", f"of step {card.choice.step:,}, which score {card.choice.score:.3f}")
+        yield from (_row("Warning", fault) for fault in card.choice.faults)
     yield _row("A", str(card.a))
     yield _row("B", str(card.b))
 

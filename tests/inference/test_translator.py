@@ -11,6 +11,7 @@ from helpers import (
     identity_translator,
     random_generator,
     random_translator,
+    with_card,
 )
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,6 +22,8 @@ import ugac
 from ugac import UgacError
 from ugac.domain import Domain
 from ugac.inference.passes import Passes
+from ugac.inference.uncertainty import Uncertainty
+from ugac.inference.views import Views
 from ugac.nets.cascade import CascadeSettings
 from ugac.nets.local import LocalSettings
 from ugac.nets.resnet import ResNetSettings, UnitSettings
@@ -73,7 +76,7 @@ def test_tiling_an_identity_returns_its_input(shape, stride, reach, context):
     generator = Identity(same, context)
     generator.stride, generator.reach = stride, reach
     pixels = np.random.default_rng(0).random((*shape, 2), np.float32)
-    result = Passes(generator, context, turned_view=True, dither=0.03, tile_side=16)(pixels)[0]
+    result = Passes(generator, Views(True, 0.03, slices=context), tile_side=16)(pixels)["image"]
     np.testing.assert_allclose(result, pixels, atol=1e-6)
 
 
@@ -89,9 +92,12 @@ def test_tiles_of_half_blank_half_texture_equal_the_whole(settings, shape, toler
     generator.register_forward_hook(lambda *_: tiles.append(1))
     pixels = np.random.default_rng(0).random((1, *shape, 1), np.float32)
     pixels[:, :, :200] = 0
-    whole, tiled = (Passes(generator, dither=0.03, tile_side=side)(pixels) for side in (4096, 16))
-    assert len(tiles) > 6
-    np.testing.assert_allclose(tiled, whole, atol=tolerance)
+    views = Views(dither=0.03, passes=3, dropout=settings.kind == "cascade")
+    finish = Uncertainty((-9, 9), with_cues=settings.kind == "local")
+    whole, tiled = (Passes(generator, views, finish, side)(pixels) for side in (4096, 16))
+    assert len(tiles) > 18
+    for name, values in whole.items():
+        np.testing.assert_allclose(tiled[name], values, atol=2e-3 if name == "cues" else tolerance)
 
 
 @pytest.mark.parametrize("settings", NORMALIZING)
@@ -114,8 +120,8 @@ def test_tiles_share_the_statistics_of_the_whole_image(settings, width, mean_err
 
 def test_the_turned_view_is_averaged_in_place():
     unclipped = Domain(channels=1, dtype="float32", low=0, high=1)
-    single, double = (random_translator(GREY16, unclipped) for _ in range(2))
-    double.card = double.card.model_copy(update={"turned_view": True})
+    single = random_translator(GREY16, unclipped)
+    double = with_card(single, turned_view=True)
     turned = np.flip(single(np.flip(SCAN)).image)
     np.testing.assert_allclose(double(SCAN).image, (single(SCAN).image + turned) / 2, atol=1e-5)
 
@@ -123,8 +129,7 @@ def test_the_turned_view_is_averaged_in_place():
 def test_dither_is_the_same_noise_added_to_one_view_and_taken_from_the_other():
     seen = []
     translator = identity_translator(GREY16, change=lambda x: seen.append(x) or x)
-    translator.card = translator.card.model_copy(update={"dither": 0.03})
-    translator(0 * SCAN)
+    with_card(translator, dither=0.03)(0 * SCAN)
     assert torch.equal(seen[0], -seen[1])
     assert seen[0].std().item() == pytest.approx(0.03, rel=0.1)
     # Stored models must go on meeting this very pattern.

@@ -242,7 +242,9 @@ def test_pydicoms_and_nibabels_samples(tmp_path, path):
     np.testing.assert_allclose(stored.reshape(expected.shape), expected, rtol=1e-6)
 
     image.writer.write_image(tmp_path / "image" / "a", pixels, image.modality)
-    image.writer.write_sigma(tmp_path / "sigma" / "a", np.abs(np.float32(pixels[..., :1])))
+    image.writer.write_sigma(
+        tmp_path / "sigma" / "a", np.abs(np.float32(pixels[..., :1])), "calibrated sigma"
+    )
     (written,) = (tmp_path / "image").iterdir()
     step = np.ptp(pixels) / 60_000 if pixels.dtype.itemsize > 2 else 0
     np.testing.assert_allclose(whole(read_image(written).pixels), pixels, atol=step)

@@ -88,7 +88,9 @@ def test_batch_norm_ships_with_the_statistics_of_its_own_source(tmp_path, run):
             save(tmp_path / folder / f"{index}.png", least + blobs(index, top=top))
     settings = TINY["ugac"] | {"generator.kind": "cascade", "generator.length": 1}
     ugac.train(tmp_path, out=run, method="cyclegan", steps=2, settings=settings, quiet=True)
-    convolution, norm, _ = ugac.load(run, device="cpu")._generators["a_to_b"].last.down[0].bypass
+    convolution, norm, _ = (
+        ugac.load(run, device="cpu").model.generators["a_to_b"].last.down[0].bypass
+    )
     source = torch.tensor(blobs(0, top=40) / 255).float()[None, None]
     torch.testing.assert_close(
         norm.running_mean, convolution(source).mean((0, 2, 3)), atol=0.02, rtol=0

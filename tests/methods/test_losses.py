@@ -78,7 +78,9 @@ CHANCE = math.log(256)  # all patches look alike
 # Normal draws are all 1 here.
 BY_HAND = {
     "ugac": WHOLE | {"cycle": 10 * 2 * LIKELIHOOD, "adversarial": 2 * FOOLING},
-    "ugac-plus": WHOLE | {"cycle": 20 * 2 * 0.2 * LIKELIHOOD, "adversarial": FOOLING},
+    "ugac-plus": WHOLE
+    | {"cycle": 20 * 2 * 0.2 * LIKELIHOOD, "adversarial": FOOLING}
+    | {"brightness": 0.15 * ((0.45 / 0.05) ** 2 + (0.05 / 0.1) ** 2)},
     "cyclegan": CYCLEGAN,
     "noisy-cyclegan": CYCLEGAN | {"cycle": 10 * 2 * (0.15 + 0.15)},
     "guess-cyclegan": CYCLEGAN
@@ -109,7 +111,7 @@ def test_losses_equal_values_computed_by_hand(monkeypatch, name):
     undamaged = {"loss.noise": 0, "loss.corrupted_share": 0, "loss.structure_weight": 0}
     settings = undamaged if name == "ugac-plus" else {}
     method = stubbed(name, 0.15 * LEFT_HALF if name == "gcgan" else 0.15, **settings)
-    method.moments = torch.tensor([[0.1, 0.05], [0.3, 0.1]])
+    method.moments = method.brightness = torch.tensor([[0.1, 0.05], [0.3, 0.1]])
     monkeypatch.setattr(torch, "randn_like", torch.ones_like)
     monkeypatch.setattr(torch, "rand", torch.zeros)
     assert losses(method, batch()) == pytest.approx(BY_HAND[name], rel=1e-4)
@@ -163,16 +165,13 @@ def test_patch_nce_finds_each_output_patch_among_its_own_images(mirrored):
     assert output.grad.any()
 
 
-def test_the_structure_term_starts_late():
+@pytest.mark.parametrize(("step", "weight"), [(99, 0), (100, 8), (300, 5.5), (900, 3)])
+def test_the_structure_term_starts_late_and_with_a_burst(step, weight):
     method = tiny_method(tiny_config(**{"loss.structure_weight": 3}))
     halves = (torch.arange(32) < 16).float().expand(2, 1, 32, 32)
     out = {"fake_a": 1 - halves, "fake_b": 1 - halves}
-    early, late = (
-        method.generator_losses(Batch(halves, halves, torch.tensor(step)), out)["structure"]
-        for step in (499, 500)
-    )
-    assert early == 0
-    assert late.item() == pytest.approx(-3 * 2 * math.log(2), abs=0.01)
+    term = method.generator_losses(Batch(halves, halves, torch.tensor(step)), out)["structure"]
+    assert term.item() == pytest.approx(-weight * 2 * math.log(2), rel=0.005)
 
 
 @pytest.mark.parametrize(

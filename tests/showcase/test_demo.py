@@ -20,7 +20,7 @@ def test_phantoms_have_the_contrasts_of_t1_and_t2():
 
 
 def test_the_demo_learns_and_draws(tmp_path):
-    result = ugac.demo(tmp_path / "demo", steps=900, quiet=True)
+    result = ugac.demo(tmp_path / "demo", steps=480, quiet=True)
     assert result.clean - 3 > result.mean_image > result.copied_input
     with Image.open(result.picture) as picture:
         assert picture.width > 7 * 128

@@ -110,7 +110,7 @@ def test_the_scores_equal_those_of_scikit_image(tmp_path, pairs, evaluate):
 
 def test_a_right_model_is_passed_on_one_offline_page(tmp_path, pairs, evaluate):
     metrics = evaluate(invert, *pairs)
-    assert [finding["tone"] for finding in metrics["verdict"]] == ["good", "good"]
+    assert [finding["tone"] for finding in metrics["verdict"][:2]] == ["good", "good"]
     assert metrics["clean"]["psnr"] == 100
     page = Page(tmp_path / "out")
     assert re.search("Verdict.*Figure 1.*Table 1.*†.*Figure 2.*Figure 3.*Figure 4", page.text)
@@ -154,9 +154,9 @@ def test_the_verdict_names_where_a_model_fails(pairs, evaluate):
     def fragile(x):
         return torch.where(x.amin((1, 2, 3), keepdim=True) < -0.4, x, invert(x))
 
-    last = evaluate(fragile, *pairs)["verdict"][-1]
-    assert last["tone"] == "caution"
-    assert re.search("under Gaussian noise from NL[23]\\.", last["detail"])
+    steadiness = evaluate(fragile, *pairs)["verdict"][1]
+    assert steadiness["tone"] == "caution"
+    assert re.search("under Gaussian noise from NL[23]\\.", steadiness["detail"])
 
 
 def test_file_names_stay_text(tmp_path, pairs, evaluate):

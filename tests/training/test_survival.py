@@ -27,26 +27,8 @@ import ugac
 from ugac import UgacError
 from ugac.errors import Stopped
 from ugac.methods import METHODS
-from ugac.training.feed import Feed
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
-
-
-@pytest.fixture
-def at_step(monkeypatch):
-    """Call `action(inputs)` before the given steps; `at_step([], None)` ends that."""
-    original = Feed.inputs
-
-    def arrange(steps, action):
-        def inputs(feed, step, total):
-            result = original(feed, step, total)
-            if step in steps:
-                action(result)
-            return result
-
-        monkeypatch.setattr(Feed, "inputs", inputs)
-
-    return arrange
 
 
 def stop_after(step, at_step, data, run, **options):

@@ -11,6 +11,7 @@ from ugac.cli.options import (
     Device,
     Minutes,
     Model,
+    Passes,
     Preset,
     Quiet,
     Reverse,
@@ -105,15 +106,49 @@ def inspect(
         typer.echo(ugac.inspect(path, quiet=quiet))
 
 
+@app.command(epilog="Example: ugac calibrate run pairs_t1/ pairs_t2/ --out calibrated.safetensors")
+def calibrate(
+    model: Model,
+    a: Annotated[Path, typer.Argument(metavar="PA", help="Images of A that it never saw.")],
+    b: Annotated[Path, typer.Argument(metavar="PB", help="Their aligned truths, by name.")],
+    out: Annotated[Path, typer.Option(metavar="NEW_MODEL", help="The model file to write.")],
+    coverage: Annotated[
+        float, typer.Option(metavar="SHARE", help="Of pixels within their intervals.")
+    ] = 0.9,
+    passes: Passes = None,
+    paired: Annotated[
+        bool, typer.Option("--paired", help="Skip the test of whether the pairs look aligned.")
+    ] = False,
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Fit σ to the true error, and set intervals. 90% takes 10 pairs, and better 20."""
+    with plain_errors():
+        ugac.calibrate(
+            model,
+            a,
+            b,
+            out=out,
+            coverage=coverage,
+            passes=passes,
+            paired=paired,
+            device=device,
+            quiet=quiet,
+        )
+
+
 @app.command(epilog="Example: ugac translate run new_t1/ --out result")
 def translate(
     model: Model,
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images or folders.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Gets images/, sigma/, summary.csv.")],
     reverse: Reverse = False,
+    passes: Passes = None,
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
     """Translate images, each with a map of its uncertainty."""
     with plain_errors():
-        ugac.translate(model, inputs, out=out, reverse=reverse, device=device, quiet=quiet)
+        ugac.translate(
+            model, inputs, out=out, reverse=reverse, passes=passes, device=device, quiet=quiet
+        )

@@ -18,6 +18,10 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or a 
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where to run.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 Reverse = Annotated[bool, typer.Option("--reverse", help="Translate from B to A.")]
+Passes = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Views or dropout passes behind σ. Default: 2; 50 for ugac."),
+]
 Swap = Annotated[bool, typer.Option("--swap", help="Exchange the domains A and B.")]
 Preset = Annotated[
     str | None,

@@ -13,6 +13,7 @@ from ugac.cli.options import (
     Device,
     Minutes,
     Model,
+    Passes,
     Preset,
     Quiet,
     Reverse,
@@ -81,6 +82,7 @@ def evaluate(
     clip: Clip = False,
     limit: Limit = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Of the damage.")] = 0,
+    passes: Passes = None,
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
@@ -99,6 +101,7 @@ def evaluate(
             clip=clip,
             limit=limit,
             seed=seed,
+            passes=passes,
             device=device,
             quiet=quiet,
         )

@@ -1,7 +1,12 @@
-"""Random mirroring and zoom, for each image of an N×C×H×W batch, on its device."""
+"""Random mirroring, zoom and warps, for each image of an N×C×H×W batch, on its device."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+_MOST_TURN = 0.25  # radians
+_MOST_STRETCH = 0.1
+_MOST_SHIFT = 0.1  # of half the side
 
 
 def per_image(images: Tensor) -> Tensor:
@@ -25,6 +30,19 @@ def zoom_in(images: Tensor, most: float) -> Tensor:
         sources = centres * kept + per_image(images) * size * (1 - kept)
         images = images.gather(axis, sources.long().clamp_max(size - 1).expand_as(images))
     return images
+
+
+def warp(images: Tensor, strength: float) -> Tensor:
+    """Turn, stretch and shift a little, with nearest neighbours."""
+    turn, wide, tall, across, down = strength * (
+        2 * images.new_empty(5, len(images)).uniform_() - 1
+    )
+    cos, sin = (_MOST_TURN * turn).cos(), (_MOST_TURN * turn).sin()
+    wide, tall = 1 + _MOST_STRETCH * wide, 1 + _MOST_STRETCH * tall
+    rows = [wide * cos, -sin, _MOST_SHIFT * across, sin, tall * cos, _MOST_SHIFT * down]
+    maps = torch.stack(rows, 1).view(-1, 2, 3)
+    grid = F.affine_grid(maps, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, "nearest", "reflection", align_corners=False)
 
 
 def augment(images: Tensor, zoom: float, horizontal: bool, vertical: bool) -> Tensor:

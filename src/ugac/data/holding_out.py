@@ -28,10 +28,15 @@ def subjects_of(
     return max(by_header, by_name, key=lambda both: bool(set(both[0]) & set(both[1])))
 
 
+def named_subject(name: str) -> str | None:
+    """Return the subject that a file's name tells, in IXI's or BIDS's way."""
+    return match[0] if (match := _SUBJECT.search(name)) else None
+
+
 def _subjects(names: Sequence[str], patients: Sequence[str | None]) -> list[str]:
     """Go by IXI's or BIDS's names, by DICOM's patient, or by the top folder."""
-    if all(matches := [_SUBJECT.search(name) for name in names]):
-        return [match[0] for match in matches if match]
+    if all(named := [named_subject(name) for name in names]):
+        return list(map(str, named))
     folders = [name.partition("/")[0] for name in names]
     for subjects in (patients, folders):  # a shared placeholder or folder tells nothing
         if all(subjects) and len(set(subjects)) >= _FEWEST_SUBJECTS:

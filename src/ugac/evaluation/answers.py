@@ -19,7 +19,7 @@ Answer = Callable[[Pixels, int], Pixels]
 def model_answer(translator: Translator, *, reverse: bool = False) -> Answer:
     """Answer with what `translate` would write, before rounding."""
     target = translator.domains(reverse=reverse)[1]
-    return lambda images, _: target.representable(translator.outputs(images, reverse=reverse)[0])
+    return lambda images, _: target.representable(translator.images(images, reverse=reverse))
 
 
 def trivial_answers(cases: Cases, labels: Labels | None) -> dict[str, Answer]:

@@ -1,6 +1,7 @@
 """The images that a model is judged on."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,7 +27,7 @@ class Side:
     """One domain's slices. Indexing hands one out as H×W×C, in the networks' range."""
 
     domain: Domain
-    images: list[Pixels]  # each S×H×W×C: a picture alone, or a slice between its neighbours
+    images: list[Pixels]  # each S×H×W×C: a picture alone, or a slice among its neighbours
     names: list[str]  # relative paths, with # and the number of a volume's slice
 
     def __len__(self) -> int:
@@ -40,6 +41,13 @@ class Side:
         image = self.images[index]
         start = len(image) // 2 - context // 2
         return self.domain.scale(slices(image, start, start + context))
+
+    def files(self) -> dict[str, list[int]]:
+        """Return the indices of each file's slices."""
+        files = defaultdict(list)
+        for index, (name, image) in enumerate(zip(self.names, self.images, strict=True)):
+            files[name.rpartition("#")[0] if len(image) > 1 else name].append(index)
+        return files
 
     def subset(self, indices: Sequence[int]) -> "Side":
         images, names = [self.images[i] for i in indices], [self.names[i] for i in indices]

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ugac.arrays import spread
+from ugac.arrays import as_planes, spread
 from ugac.data.perturbations import PERTURBATIONS
+from ugac.evaluation.answers import model_answer
 from ugac.evaluation.judge import Judge
 from ugac.image import Pixels
 from ugac.inference.translator import Translator
@@ -47,8 +48,8 @@ class Examples:
         return self._compared([PERTURBATIONS[kind].title for kind in kinds], rows)
 
     def maps(self) -> Grid | None:
-        """Return α, β, σ and the true error of the models with heads, clean and under noise."""
-        models = {name: model for name, model in self._models.items() if model.card.heads}
+        """Return σ, its sources and the true error, clean and under noise."""
+        models = {name: model for name, model in self._models.items() if model.card.has_sigma}
         names, rows = [], []
         for name, model in models.items():
             for index in self._indices[: 1 if len(models) > 1 else 2]:
@@ -60,37 +61,34 @@ class Examples:
         return Grid(names, [(title, np.stack([row[title] for row in rows])) for title in rows[0]])
 
     def _compared(self, names: list[str], rows: Sequence[tuple[int, str, int]]) -> Grid:
-        columns = [("input", [self._input(*row) for row in rows])]
+        columns = [("input", [self._slab(*row)[0] for row in rows])]
         for name, model in self._models.items():
-            columns.append((name, [self._outputs(model, *row)[0] for row in rows]))
+            columns.append((name, [self._output(model, *row) for row in rows]))
         if self._cases.pairs:
             columns.append(("truth", [self._cases.targets[row[0]] for row in rows]))
         return Grid(names, [(t, np.stack([*map(self._middle, images)])) for t, images in columns])
 
     def _map_row(self, model: Translator, index: int, level: int) -> dict[str, Pixels]:
-        image = self._input(index, "gaussian", level)
-        output, sigma, alpha, beta = map(
-            self._middle, self._outputs(model, index, "gaussian", level)
-        )
-        row = {
-            "input": self._middle(image),
-            "translation": output,
-            "alpha": heat(alpha / FULL_ERROR),
-            "beta": heat(np.interp(beta, BETA_RANGE, (0, 1))),
-            "sigma": heat(sigma / FULL_ERROR),
-        }
+        slab = self._slab(index, "gaussian", level, model.context)
+        whole = model.passes(reverse=self._reverse)(slab) | {"input": slab}
+        maps = {name: self._middle(values[len(slab) // 2]) for name, values in whole.items()}
+        row = {"input": maps["input"], "translation": maps["image"]}
+        if model.card.heads:
+            row["alpha"] = heat(maps["alpha"] / FULL_ERROR)
+            row["beta"] = heat(np.interp(maps["beta"], BETA_RANGE, (0, 1)))
+            row["epistemic"] = heat(maps["epistemic"] / FULL_ERROR)
+        row["sigma"] = heat(maps["sigma"] / FULL_ERROR)
         if (truth := self._cases.truth(index)) is not None:
-            error = np.abs(output - self._middle(truth)).mean(axis=2, keepdims=True)
+            error = np.abs(maps["image"] - self._middle(truth)).mean(axis=2, keepdims=True)
             row |= {"error": heat(error / FULL_ERROR), "truth": self._middle(truth)}
         return row
 
-    def _input(self, index: int, kind: str, level: int, context: int = 1) -> Pixels:
+    def _slab(self, index: int, kind: str, level: int, context: int = 1) -> Pixels:
         return self._judge.damaged(self._cases.inputs.slab(index, context), kind, level)
 
-    def _outputs(self, model: Translator, index: int, kind: str, level: int) -> list[Pixels]:
-        image = self._input(index, kind, level, model.card.slices)
-        output, *maps = (values[0] for values in model.outputs(image[None], reverse=self._reverse))
-        return [self._cases.targets.domain.representable(output), *maps]
+    def _output(self, model: Translator, index: int, kind: str, level: int) -> Pixels:
+        planes = as_planes(self._slab(index, kind, level, model.card.slices))
+        return model_answer(model, reverse=self._reverse)(planes[None], index)[0]
 
     def _middle(self, image: Pixels) -> Pixels:
         (top, left), (height, width) = (image.shape[:2] - self._size) // 2, self._size

@@ -40,8 +40,8 @@ class Judge:
     features: Features | None = None
 
     def damaged(self, slab: Pixels, kind: str, level: int) -> Pixels:
-        """Damage each of S×H×W×C slices by itself, and return them as planes."""
-        return as_planes(np.stack([self._damaged(image, kind, level) for image in slab]))
+        """Damage each of S×H×W×C slices by itself."""
+        return np.stack([self._damaged(image, kind, level) for image in slab])
 
     def _damaged(self, image: Pixels, kind: str, level: int) -> Pixels:
         damaged = perturb(image, kind, level, self.seed)
@@ -100,7 +100,8 @@ class Judge:
     def _batches(self, slab: Pixels) -> Iterator[Pixels]:
         count = max(_PIXELS_IN_A_BATCH // slab[0, ..., 0].size, 1)
         for start in range(0, len(self._versions), count):
-            yield np.stack([self.damaged(slab, *v) for v in self._versions[start : start + count]])
+            versions = self._versions[start : start + count]
+            yield np.stack([as_planes(self.damaged(slab, *version)) for version in versions])
 
     def _measure(
         self, answer: Answer, index: int, context: int, watcher: Watcher

@@ -70,7 +70,7 @@ class Segmenter:
 
     def classes(self, photos: Pixels) -> Pixels:
         """Map N×H×W×C photos, in the networks' range, to N×H×W class indices."""
-        return Passes(self._network)(photos)[0].argmax(axis=3)
+        return Passes(self._network)(photos)["image"].argmax(axis=3)
 
 
 def _scaled(batch: Pixels, pairs: Cases) -> Pixels:

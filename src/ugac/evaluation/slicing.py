@@ -10,6 +10,7 @@ from ugac.io.folders import relative_name
 Images = dict[Path, Pixels]  # each S×H×W×C
 
 _SLICES_OF_A_VOLUME = 16
+_REACH = 2  # a slice's neighbours vote on it, and read their own neighbours
 
 
 def chosen_slices(part: Part) -> Pixels:
@@ -24,7 +25,7 @@ def sliced(
     def cut(path: Path, image: Array, chosen: Pixels) -> Images:
         if image.shape[0] == 1:
             return {path: whole(image)}
-        return {path / f"#{z}": slices(image, z - 1, z + 2).copy() for z in chosen}
+        return {path / f"#{z}": slices(image, z - _REACH, z + _REACH + 1).copy() for z in chosen}
 
     first: Images = {}
     second: Images = {}

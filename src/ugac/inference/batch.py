@@ -1,7 +1,7 @@
 """Translating files and folders."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from pathlib import Path
@@ -10,13 +10,15 @@ from threading import Lock
 import numpy as np
 import torch
 
-from ugac.arrays import in_file_order
+from ugac.arrays import Array, in_file_order
 from ugac.errors import UgacError, listing
+from ugac.image import Writer
+from ugac.inference.familiarity import is_flagged
 from ugac.inference.naming import Job, plan_jobs
 from ugac.inference.translator import Translator, load
 from ugac.io import read_image
 from ugac.io.atomic import writing
-from ugac.io.summary import IMAGES, SIGMA, Outcome, count_listed, update_summary
+from ugac.io.summary import BOUNDS, IMAGES, SIGMA, SUMMARY, Outcome, count_listed, update_summary
 from ugac.progress import Display
 
 # One file in the network, while another is read or written.
@@ -29,43 +31,42 @@ def translate(
     *,
     out: str | PathLike[str],
     reverse: bool = False,
+    passes: int | None = None,
     device: str = "auto",
     quiet: bool = False,
 ) -> list[Outcome]:
     """Translate files and folders into `out`: `images/`, `sigma/` and `summary.csv`.
 
-    A baseline's model writes no `sigma/`. A bad file does not stop the rest; once they are
-    written, a `UgacError` names it.
+    A calibrated model adds `lower/` and `upper/`, and an uncalibrated baseline has no `sigma/`.
+    A bad file does not stop the rest; once they are written, a `UgacError` names it.
     """
-    translator = model if isinstance(model, Translator) else load(model, device=device)
+    translator = load(model, device=device, passes=passes)
     given = [inputs] if isinstance(inputs, str | PathLike) else inputs
     folder, display, card = Path(out), Display(quiet), translator.card
-    target = translator.domains(reverse=reverse)[1]
+    target, calibrated = translator.domains(reverse=reverse)[1], card.calibration is not None
     jobs = plan_jobs([Path(path) for path in given], folder, display)
-    if card.steps_done < card.steps_planned:
-        display.say(f"This model is unfinished: step {card.steps_done} of {card.steps_planned}.")
+    if not calibrated and (stale := [name for name in BOUNDS if any((folder / name).glob("*"))]):
+        raise UgacError(
+            f"{folder / stale[0]}: holds a calibrated model's intervals, which would pass for "
+            "this one's. Choose another --out."
+        )
+    translator.caution(display)
     network = Lock()
 
     if replaced := count_listed(folder, [job.name.as_posix() for job in jobs]):
         display.say(f"Replacing {replaced} earlier translation(s) of the same name in {folder}.")
 
-    def write(job: Job) -> float | None:
-        image = read_image(job.source, job.parts)
-        with network:
-            pixels, sigma = translator.translate_image(image, reverse=reverse)
-        image.writer.write_image(folder / IMAGES / job.stem, pixels, target.modality)
-        if sigma is None:
-            for path in image.writer.sigma_files(folder / SIGMA / job.stem):
-                with writing(path):  # another model's, which would pass for this image's
-                    path.unlink(missing_ok=True)
-            return None
-        image.writer.write_sigma(folder / SIGMA / job.stem, sigma)
-        total = sum(band.sum(dtype=np.float64) for band in in_file_order(sigma))
-        return float(total / math.prod(sigma.shape))
-
     def run(job: Job) -> Outcome:
         try:
-            return Outcome(job.name.as_posix(), "ok", write(job))
+            image = read_image(job.source, job.parts)
+            with network:
+                maps, unfamiliarity = translator.translate_image(image, reverse=reverse)
+            _write(maps, image.writer, folder, job.stem, target.modality)
+            mean_sigma = _mean(maps["sigma"]) if "sigma" in maps else None
+            flagged = is_flagged(unfamiliarity)
+            return Outcome(
+                job.name.as_posix(), "ok", mean_sigma, unfamiliarity, flagged, calibrated
+            )
         except UgacError as error:
             return Outcome(job.name.as_posix(), f"error: {error}")
         except (MemoryError, torch.OutOfMemoryError):
@@ -88,6 +89,34 @@ def translate(
         if outcome.status != "ok"
     ]
     display.say(f"Translated {len(jobs) - len(problems)} of {len(jobs)} images into {folder}.")
+    if card.has_sigma and not calibrated:
+        display.say("σ is not calibrated, and may understate the error. See ugac calibrate.")
+    if odd := [outcome.file for outcome in outcomes if outcome.flagged]:
+        display.say(
+            f"Warning: {len(odd)} input(s), such as {odd[0]}, are unlike the training images, and "
+            f"flagged in {SUMMARY}. Check the direction, the contrast and the image's quality."
+        )
     if problems:
         raise UgacError(listing(problems))
     return outcomes
+
+
+def _write(
+    maps: Mapping[str, Array], writer: Writer, folder: Path, stem: Path, modality: str | None
+) -> None:
+    writer.write_image(folder / IMAGES / stem, maps["image"], modality)
+    if "sigma" not in maps:
+        for path in writer.sigma_files(folder / SIGMA / stem):
+            with writing(path):  # another model's, which would pass for this image's
+                path.unlink(missing_ok=True)
+    elif "lower" not in maps:
+        writer.write_sigma(folder / SIGMA / stem, maps["sigma"], "uncalibrated sigma")
+    else:
+        writer.write_sigma(folder / SIGMA / stem, maps["sigma"], "calibrated sigma")
+        writer.write_image(folder / BOUNDS[0] / stem, maps["lower"], modality, "lower bound")
+        writer.write_image(folder / BOUNDS[1] / stem, maps["upper"], modality, "upper bound")
+
+
+def _mean(values: Array) -> float:
+    total = sum(band.sum(dtype=np.float64) for band in in_file_order(values))
+    return float(total / math.prod(values.shape))

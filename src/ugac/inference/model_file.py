@@ -1,15 +1,19 @@
-"""The model file: generators' weights, and a header that says how to use them."""
+"""The model file: generators' weights, what is known of their data and errors, and a header."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
-from pydantic import NonNegativeFloat, ValidationError
-from torch import nn
+from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError
+from torch import Tensor
 
-from ugac.domain import Direction, Domain
+from ugac.domain import DIRECTIONS, Direction, Domain
 from ugac.errors import UgacError
+from ugac.inference.familiarity import Reference
+from ugac.inference.uncertainty import ErrorModel
+from ugac.inference.views import Views
 from ugac.io.tensors import read_tensors, write_tensors
 from ugac.nets import GeneratorSettings
 from ugac.nets.generator import Generator, Slab
@@ -17,6 +21,24 @@ from ugac.settings import Settings
 
 FORMAT_VERSION = 1
 MODEL_NAME = "model.safetensors"
+_DROPOUT_PASSES = 50  # the paper's
+_MOST_PASSES = 1000
+
+Record = TypeVar("Record", Reference, ErrorModel)
+
+
+class Calibration(Settings):
+    coverage: float = Field(gt=0, lt=1)
+    subjects: PositiveInt  # the independent pairs that it rests on
+    passes: int = Field(ge=1, le=_MOST_PASSES)  # with which alone it holds
+
+
+class Choice(Settings):
+    """Which of a run's weights these are, and how they were judged without pairs."""
+
+    step: int
+    score: float
+    faults: tuple[str, ...] = ()  # as sentences
 
 
 class ModelCard(Settings):
@@ -35,15 +57,61 @@ class ModelCard(Settings):
     b: Domain
     steps_done: int
     steps_planned: int
+    choice: Choice | None = None
+    gain_doubt: tuple[NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0)  # of outputs in A and in B
+    calibration: Calibration | None = None
+
+    @property
+    def has_sigma(self) -> bool:
+        return self.heads or self.calibration is not None
+
+    @property
+    def cautions(self) -> list[str]:
+        """Return what anyone who uses the model should be told."""
+        unfinished = f"This model is unfinished: step {self.steps_done} of {self.steps_planned}."
+        faults = self.choice.faults if self.choice else ()
+        return [*[unfinished] * (self.steps_done < self.steps_planned), *faults]
+
+    def views(self, passes: int | None) -> Views:
+        """Return how to look at input in so many passes; None is the model's usual number."""
+        dropout = self.heads and getattr(self.generator, "dropout", 0) > 0
+        usual = 2 if self.heads or self.turned_view or self.dither else 1
+        if self.calibration:
+            usual = self.calibration.passes
+            if passes not in (None, usual):
+                raise UgacError(
+                    f"this model's intervals hold for {usual} passes, not {passes}. "
+                    "Leave out --passes, or calibrate again with it."
+                )
+        elif passes is None:
+            usual = _DROPOUT_PASSES if dropout else usual
+        elif not 2 <= passes <= _MOST_PASSES:
+            raise UgacError(f"passes cannot be {passes}. Give a number from 2 to {_MOST_PASSES:,}.")
+        return Views(self.turned_view, self.dither, passes or usual, dropout, self.slices)
 
     def domains(self, direction: Direction) -> tuple[Domain, Domain]:
         """Return the source and the target."""
         return (self.a, self.b) if direction == "a_to_b" else (self.b, self.a)
 
 
-def write_model(path: Path, card: ModelCard, generators: Mapping[Direction, Generator]) -> None:
-    weights = nn.ModuleDict({str(name): net for name, net in generators.items()}).state_dict()
-    write_tensors(path, weights, card.model_dump(mode="json"))
+@dataclass(frozen=True)
+class Model:
+    card: ModelCard
+    generators: Mapping[Direction, Generator]
+    references: Mapping[Direction, Reference] = field(default_factory=dict)  # of the inputs
+    error_models: Mapping[Direction, ErrorModel] = field(default_factory=dict)
+    fingerprints: Mapping[str, Tensor] = field(default_factory=dict)  # `training`, `calibration`
+
+
+def write_model(path: Path, model: Model) -> None:
+    groups = {
+        **{str(name): net.state_dict() for name, net in model.generators.items()},
+        **{f"reference.{name}": vars(each) for name, each in model.references.items()},
+        **{f"error_model.{name}": vars(each) for name, each in model.error_models.items()},
+        "fingerprints": model.fingerprints,
+    }
+    tensors = {f"{group}.{k}": t for group, members in groups.items() for k, t in members.items()}
+    write_tensors(path, tensors, model.card.model_dump(mode="json"))
 
 
 def model_path(model: Path) -> Path:
@@ -54,8 +122,8 @@ def model_path(model: Path) -> Path:
     return path
 
 
-def read_model(path: Path) -> tuple[ModelCard, dict[Direction, Generator]]:
-    weights, header = read_tensors(path)
+def read_model(path: Path) -> Model:
+    tensors, header = read_tensors(path)
     version = header.get("format_version", FORMAT_VERSION)
     if version != FORMAT_VERSION:
         raise UgacError(
@@ -74,10 +142,26 @@ def read_model(path: Path) -> tuple[ModelCard, dict[Direction, Generator]]:
                     Slab(target.channels, card.slices),
                     heads=card.heads,
                 )
-        together = nn.ModuleDict({str(name): net for name, net in generators.items()})
-        together.load_state_dict(weights, assign=True)
-    except (ValidationError, RuntimeError) as error:
+        for direction, generator in generators.items():
+            generator.load_state_dict(_group(tensors, direction), assign=True)
+        return Model(
+            card,
+            generators,
+            _records(Reference, tensors, "reference"),
+            _records(ErrorModel, tensors, "error_model"),
+            _group(tensors, "fingerprints"),
+        )
+    except (ValidationError, RuntimeError, TypeError) as error:
         raise UgacError(
             f"{path}: is not a model that this ugac can read. Give a run's {MODEL_NAME}."
         ) from error
-    return card, generators
+
+
+def _group(tensors: Mapping[str, Tensor], name: str) -> dict[str, Tensor]:
+    return {k.removeprefix(f"{name}."): t for k, t in tensors.items() if k.startswith(f"{name}.")}
+
+
+def _records(
+    kind: type[Record], tensors: Mapping[str, Tensor], name: str
+) -> dict[Direction, Record]:
+    return {d: kind(**group) for d in DIRECTIONS if (group := _group(tensors, f"{name}.{d}"))}

@@ -9,7 +9,7 @@ from pathlib import Path
 from ugac.errors import UgacError
 from ugac.io.folders import Series, find_images, relative_name, sort_out
 from ugac.io.names import without_suffix
-from ugac.io.summary import IMAGES, SIGMA, SUMMARY, holds_translations
+from ugac.io.summary import BOUNDS, IMAGES, SIGMA, SUMMARY, holds_translations
 from ugac.progress import Display
 
 
@@ -23,9 +23,10 @@ class Job:
 
 def plan_jobs(inputs: Sequence[Path], out: Path, display: Display) -> list[Job]:
     """List the inputs' images under names that overwrite neither each other nor an input."""
-    written = [(out / folder).resolve() for folder in (IMAGES, SIGMA)]
+    folders = [out / name for name in (IMAGES, SIGMA, *BOUNDS)]
+    written = [folder.resolve() for folder in folders]
     is_earlier_output = holds_translations(out)
-    for path in (out / IMAGES, out / SIGMA, out / SUMMARY):
+    for path in (*folders, out / SUMMARY):
         if not is_earlier_output and (path.is_file() or any(path.glob("*"))):
             raise UgacError(f"{path}: exists, and ugac did not write it. Choose another --out.")
 

@@ -1,6 +1,5 @@
 """A trained model as a callable."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -9,43 +8,77 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ugac.arrays import Array, Converted, Region
+from ugac.arrays import Array, Converted
 from ugac.arrays.disk import allocate
 from ugac.devices import pick_device
 from ugac.domain import Direction, Domain
 from ugac.errors import UgacError
 from ugac.image import MAX_PIXELS, Image, Pixels, check_finite, check_size
-from ugac.inference.model_file import ModelCard, model_path, read_model, write_model
+from ugac.inference.familiarity import Reference, is_flagged
+from ugac.inference.model_file import Model, ModelCard, model_path, read_model, write_model
 from ugac.inference.passes import Maps, Passes, gathered
-from ugac.nets.generator import Generator
+from ugac.inference.uncertainty import ErrorModel, Uncertainty
+from ugac.progress import Display
 from ugac.resampling import admit, resize_slices
+
+# The maps with the target's channels, and how each is rounded: intervals only ever widen.
+_IMAGES = {"image": np.rint, "lower": np.floor, "upper": np.ceil}
+_WRITTEN = (*_IMAGES, "sigma")
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """A translation, as float32 in the target domain's units.
+    """A translation, as float32 in the target domain's units. What a model cannot tell is None.
 
-    `image` has the input's size, and a last axis for several channels. The maps describe each
-    pixel's error as a generalized Gaussian of scale `alpha` and unitless shape `beta`, whose
-    standard deviation is `sigma`. They are fitted to the round trip, and not calibrated.
-    The baselines estimate no error, and leave all three at None.
+    `image` has the input's size, and a last axis for several channels, as have `lower` and
+    `upper`: the ends of a `calibrated` model's intervals. `sigma` is the best estimate of each
+    pixel's error, as a standard deviation. Among its sources are the deviations `epistemic`,
+    between several passes, and `aleatoric`, of a generalized Gaussian with scale `alpha` and
+    unitless shape `beta`. An input is `flagged` if its `unfamiliarity` exceeds one.
     """
 
     image: Pixels
     sigma: Pixels | None = None
     alpha: Pixels | None = None
     beta: Pixels | None = None
+    aleatoric: Pixels | None = None
+    epistemic: Pixels | None = None
+    lower: Pixels | None = None
+    upper: Pixels | None = None
+    unfamiliarity: float | None = None
+
+    @property
+    def calibrated(self) -> bool:
+        return self.lower is not None
+
+    @property
+    def flagged(self) -> bool | None:
+        return is_flagged(self.unfamiliarity)
 
 
 class Translator:
     """Generators with their intensity scaling. Get one from `ugac.load` or `ugac.train`."""
 
-    def __init__(
-        self, card: ModelCard, generators: Mapping[Direction, Generator], device: str = "auto"
-    ) -> None:
-        self.card = card
-        self.device = pick_device(device)
-        self._generators = {name: net.to(self.device).eval() for name, net in generators.items()}
+    def __init__(self, model: Model, device: str = "auto", passes: int | None = None) -> None:
+        self.device = where = pick_device(device)
+        self.views = model.card.views(passes)
+        self.model = replace(
+            model,
+            generators={name: net.to(where).eval() for name, net in model.generators.items()},
+            error_models={
+                name: ErrorModel(**{k: tensor.to(where) for k, tensor in vars(each).items()})
+                for name, each in model.error_models.items()
+            },
+        )
+
+    @property
+    def card(self) -> ModelCard:
+        return self.model.card
+
+    @property
+    def context(self) -> int:
+        """Return how many slices bear on one of the translation."""
+        return 2 * self.card.slices - 1
 
     def __call__(self, array: ArrayLike, *, reverse: bool = False) -> Prediction:
         """Translate one H×W or H×W×C image, in the units of the training files, from A to B."""
@@ -55,24 +88,48 @@ class Translator:
         """Translate D×H×W or D×H×W×C slices together. An array has no geometry to go by."""
         return self._predict(array, reverse, volume=True)
 
-    def translate_image(self, image: Image, *, reverse: bool) -> tuple[Array, Array | None]:
-        """Return a file's translation in the target's type, and its σ; on disk, if large."""
+    def translate_image(
+        self, image: Image, *, reverse: bool
+    ) -> tuple[dict[str, Array], float | None]:
+        """Return the maps to write for a file, on disk if large, and its unfamiliarity."""
         source, target = self.domains(reverse=reverse)
-        pixels = admit(image.pixels, source, image.grid, image.modality)
-        pieces = (
-            (region, [target.quantize(maps[0]), *maps[1:2]])
-            for region, maps in self._pieces(pixels, reverse)
-        )
-        translation, *sigma = gathered(pieces, pixels.shape, allocate)
-        size = image.pixels.shape[1:3]
-        restored = resize_slices(translation, size, labels=target.scaling == "labels")
-        return restored, resize_slices(sigma[0], size) if sigma else None
+        scaled = Converted(admit(image.pixels, source, image.grid, image.modality), source.scale)
 
-    def outputs(self, slabs: Pixels, *, reverse: bool) -> Maps:
-        """Return the maps of the middle slice of N×H×W×planes slabs, all in the networks' range."""
-        slices = self.card.slices
-        maps = replace(self._passes(reverse), context=1)(slabs)
-        return [np.split(values, slices, axis=3)[slices // 2] for values in maps]
+        def written(maps: Maps) -> Maps:
+            maps = _in_units({name: maps[name] for name in _WRITTEN if name in maps}, target)
+            return maps | {k: target.quantize(maps[k], _IMAGES[k]) for k in _IMAGES if k in maps}
+
+        pieces = ((at, written(maps)) for at, maps in self.passes(reverse=reverse).pieces(scaled))
+        size, labels = image.pixels.shape[1:3], target.scaling == "labels"
+        return {
+            name: resize_slices(values, size, labels=labels and name in _IMAGES)
+            for name, values in gathered(pieces, scaled.shape, allocate).items()
+        }, self._unfamiliarity(scaled, reverse)
+
+    def images(self, slabs: Pixels, *, reverse: bool) -> Pixels:
+        """Translate the middle slice of N×H×W×planes slabs, all in the networks' range."""
+        generator = self.model.generators[self._direction(reverse)]
+        images = Passes(generator, replace(self.views, slices=1))(slabs)["image"]
+        return np.split(images, self.card.slices, axis=3)[self.card.slices // 2]
+
+    def passes(self, *, reverse: bool) -> Passes:
+        """Return what makes all of a direction's maps, in the networks' range."""
+        finish = self.uncertainty(reverse=reverse) if self.card.has_sigma else None
+        return Passes(self.model.generators[self._direction(reverse)], self.views, finish)
+
+    def uncertainty(self, *, reverse: bool) -> Uncertainty:
+        return Uncertainty(
+            self.domains(reverse=reverse)[1].limits,
+            self.card.gain_doubt[0 if reverse else 1],
+            self.model.error_models.get(self._direction(reverse)),
+        )
+
+    def reference(self, *, reverse: bool) -> Reference | None:
+        return self.model.references.get(self._direction(reverse))
+
+    def _unfamiliarity(self, scaled: Array, reverse: bool) -> float | None:
+        reference = self.reference(reverse=reverse)
+        return reference.unfamiliarity(scaled) if reference else None
 
     def _predict(self, array: ArrayLike, reverse: bool, *, volume: bool) -> Prediction:
         if getattr(array, "mode", None) == "P":
@@ -88,36 +145,33 @@ class Translator:
         pixels = pixels.reshape(*pixels.shape[:3], -1)
         check_size(pixels.shape, MAX_PIXELS)
         check_finite(pixels)
-        source = self.domains(reverse=reverse)[0]
+        source, target = self.domains(reverse=reverse)
         if source.scaling == "per_image" and source.volumes and not volume:
             # One slice does not tell its volume's brightness.
             source = source.model_copy(update={"scaling": "fitted"})
-        pieces = self._pieces(admit(pixels, source), reverse)
-        image, *maps = (v if volume else v[0] for v in gathered(pieces, pixels.shape, np.empty))
-        if image.shape[-1] == 1 and not keep_axis:
-            image = image[..., 0]
-        return Prediction(image, *(values[..., 0] for values in maps))
-
-    def _pieces(self, pixels: Array, reverse: bool) -> Iterator[tuple[Region, Maps]]:
-        """Yield the maps of admitted pixels in the target's units, a piece at a time."""
-        source, target = self.domains(reverse=reverse)
-        for region, (image, *maps) in self._passes(reverse).pieces(Converted(pixels, source.scale)):
-            yield region, [target.unscale(image), *(m * target.span for m in maps[:2]), *maps[2:]]
-
-    def _passes(self, reverse: bool) -> Passes:
-        generator = self._generators[self._direction(reverse)]
-        return Passes(generator, self.card.slices, self.card.turned_view, self.card.dither)
+        scaled = Converted(admit(pixels, source), source.scale)
+        pieces = self.passes(reverse=reverse).pieces(scaled)
+        in_units = ((region, _in_units(maps, target)) for region, maps in pieces)
+        maps = {}
+        for name, values in gathered(in_units, pixels.shape, np.empty).items():
+            channels = values.shape[3] > 1 or (keep_axis and name in _IMAGES)
+            maps[name] = values[np.s_[:] if volume else 0, ..., np.s_[:] if channels else 0]
+        return Prediction(**maps, unfamiliarity=self._unfamiliarity(scaled, reverse))
 
     def domains(self, *, reverse: bool = False) -> tuple[Domain, Domain]:
         """Return the source and the target domain."""
         return self.card.domains(self._direction(reverse))
 
+    def caution(self, display: Display) -> None:
+        for sentence in self.card.cautions:
+            display.say(f"Warning: {sentence}")
+
     def save(self, path: str | PathLike[str]) -> None:
-        write_model(Path(path), self.card, self._generators)
+        write_model(Path(path), self.model)
 
     def _direction(self, reverse: bool) -> Direction:
         direction: Direction = "b_to_a" if reverse else "a_to_b"
-        if direction not in self._generators:
+        if direction not in self.model.generators:
             raise UgacError(
                 f"this {self.card.method} model translates only from A to B, so it cannot "
                 "--reverse. Train a second model with --swap."
@@ -125,6 +179,18 @@ class Translator:
         return direction
 
 
-def load(model: str | PathLike[str], *, device: str = "auto") -> Translator:
-    """Open a model file, or the model of a run folder."""
-    return Translator(*read_model(model_path(Path(model))), device)
+def _in_units(maps: Maps, target: Domain) -> Maps:
+    spans = {name: 1 if name == "beta" else target.span for name in maps}
+    return {k: target.unscale(v) if k in _IMAGES else v * spans[k] for k, v in maps.items()}
+
+
+def load(
+    model: Translator | str | PathLike[str], *, device: str = "auto", passes: int | None = None
+) -> Translator:
+    """Open a model file, or the model of a run folder.
+
+    `passes` is how many views or dropout passes σ rests on. A translator keeps its device.
+    """
+    if isinstance(model, Translator):
+        return model if passes is None else Translator(model.model, model.device.type, passes)
+    return Translator(read_model(model_path(Path(model))), device, passes)

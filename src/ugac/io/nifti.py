@@ -14,7 +14,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from ugac.arrays import Array, bands
 from ugac.arrays.disk import allocate, rearranged, stored
 from ugac.errors import CUT_SHORT, UgacError
-from ugac.image import MAX_PIXELS, Image, as_numbers, check_size
+from ugac.image import MAX_PIXELS, Content, Image, as_numbers, check_size
 from ugac.io.anatomy import Axes
 from ugac.io.atomic import replacing
 from ugac.io.names import suffix_of, with_suffix
@@ -78,18 +78,20 @@ class NiftiWriter:
     axes: Axes
     suffix: str
 
-    def write_image(self, stem: Path, pixels: Array, modality: str | None) -> None:
-        self._write(stem, pixels, b"Synthetic: translated by ugac")
+    def write_image(
+        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
+    ) -> None:
+        self._write(stem, pixels, content)
 
-    def write_sigma(self, stem: Path, pixels: Array) -> None:
-        self._write(stem, pixels, b"Synthetic: sigma of a translation by ugac")
+    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
+        self._write(stem, pixels, content)
 
     def sigma_files(self, stem: Path) -> list[Path]:
         return [with_suffix(stem, self.suffix)]
 
-    def _write(self, stem: Path, pixels: Array, description: bytes) -> None:
+    def _write(self, stem: Path, pixels: Array, content: Content) -> None:
         pixels = rearranged(stored(pixels), self.axes.to_file)
-        header = self._header(pixels, description)
+        header = self._header(pixels, f"Synthetic: {content} by ugac".encode())
         compressed = self.suffix.lower().endswith(".gz")
         with (
             replacing(with_suffix(stem, self.suffix)) as raw,

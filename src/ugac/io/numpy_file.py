@@ -8,7 +8,7 @@ import numpy as np
 from ugac.arrays import Array, Converted, in_file_order
 from ugac.arrays.disk import DiskArray, rearranged
 from ugac.errors import UgacError
-from ugac.image import MAX_PIXELS, Image, Pixels, as_numbers, check_size
+from ugac.image import MAX_PIXELS, Content, Image, Pixels, as_numbers, check_size
 from ugac.io.atomic import replacing
 from ugac.io.names import with_suffix
 
@@ -43,11 +43,13 @@ def _three_axes(shape: tuple[int, ...]) -> str:
 class NumpyWriter:
     axes: str
 
-    def write_image(self, stem: Path, pixels: Array, modality: str | None) -> None:
+    def write_image(
+        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
+    ) -> None:
         wanted = "C" not in self.axes and pixels.shape[3] > 1
         self._write(stem, pixels, self.axes + "C" * wanted)
 
-    def write_sigma(self, stem: Path, pixels: Array) -> None:
+    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
         self._write(stem, pixels, self.axes.replace("C", ""))
 
     def sigma_files(self, stem: Path) -> list[Path]:

@@ -25,7 +25,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from ugac.arrays import Array, whole
 from ugac.errors import UgacError
-from ugac.image import Image, Pixels, check_size
+from ugac.image import Content, Image, Pixels, check_size
 from ugac.io.alpha import over_black
 from ugac.io.atomic import write_bytes
 from ugac.io.names import FORMATS, suffix_of, with_suffix
@@ -92,7 +92,9 @@ class PictureWriter:
     suffix: str
     dpi: Resolution = None
 
-    def write_image(self, stem: Path, pixels: Array, modality: str | None) -> None:
+    def write_image(
+        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
+    ) -> None:
         kind = pixels.dtype.name, pixels.shape[3]
         name, kinds = _LOSSLESS.get(self.suffix.lower(), ("", set()))
         if kind[0] not in ("uint8", "uint16") or kind[1] not in (1, 3):
@@ -108,8 +110,8 @@ class PictureWriter:
             suffix = self.suffix if self.suffix.lower() == ".png" else ".png"
             write_png(with_suffix(stem, suffix), whole(pixels)[0], self.dpi)
 
-    def write_sigma(self, stem: Path, pixels: Array) -> None:
-        self._tiff.write_sigma(stem, pixels)
+    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
+        self._tiff.write_sigma(stem, pixels, content)
 
     def sigma_files(self, stem: Path) -> list[Path]:
         return self._tiff.sigma_files(stem)

@@ -3,13 +3,15 @@
 import csv
 import io
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from ugac.io.tables import file_cell, write_table
 
 IMAGES, SIGMA, SUMMARY = "images", "sigma", "summary.csv"
-_COLUMNS = ["file", "status", "mean_sigma"]
+BOUNDS = "lower", "upper"
+_COLUMNS = ["file", "status", "mean_sigma", "unfamiliarity", "flagged", "calibrated"]
+_MARK = b"file,status,mean_sigma"
 
 
 @dataclass(frozen=True)
@@ -19,14 +21,17 @@ class Outcome:
     file: str
     status: str
     mean_sigma: float | None = None
+    unfamiliarity: float | None = None
+    flagged: bool | None = None
+    calibrated: bool | None = None
 
 
 def holds_translations(folder: Path) -> bool:
-    path, header = folder / SUMMARY, ",".join(_COLUMNS).encode()
+    path = folder / SUMMARY
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(header)) == header
+        return file.read(len(_MARK)) == _MARK
 
 
 def count_listed(folder: Path, files: Iterable[str]) -> int:
@@ -39,9 +44,15 @@ def update_summary(folder: Path, outcomes: Iterable[Outcome]) -> None:
     """Add or replace these files' rows, and keep those of earlier translations."""
     rows = _rows(folder)
     for outcome in outcomes:
-        sigma = "" if outcome.mean_sigma is None else f"{outcome.mean_sigma:.6g}"
-        rows[file_cell(outcome.file)] = [file_cell(outcome.file), outcome.status, sigma]
+        file, status, *values = astuple(outcome)
+        rows[file_cell(file)] = [file_cell(file), status, *map(_cell, values)]
     write_table(folder / SUMMARY, [_COLUMNS, *rows.values()])
+
+
+def _cell(value: float | None) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else f"{value:.6g}"
 
 
 def _rows(folder: Path) -> dict[str, list[str]]:
@@ -49,4 +60,4 @@ def _rows(folder: Path) -> dict[str, list[str]]:
         return {}
     text = (folder / SUMMARY).read_bytes().decode(errors="surrogateescape")
     _, *rows = csv.reader(io.StringIO(text, newline=""))
-    return {row[0]: row for row in rows if row}
+    return {row[0]: row + [""] * (len(_COLUMNS) - len(row)) for row in rows if row}

@@ -23,6 +23,15 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str
     write_bytes(path, safetensors.torch.save(plain, metadata))
 
 
+def holds_tensors(path: Path) -> bool:
+    """Tell a safetensors file, whatever its name, by the JSON that follows its first number."""
+    try:
+        with path.open("rb") as file:
+            return file.read(10)[8:] == b'{"'
+    except OSError:
+        return False
+
+
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safetensors.safe_open(path, "pt") as file:

@@ -11,6 +11,7 @@ import numpy as np
 import tifffile
 
 from ugac.arrays import ALL, Array, Converted, Pixels, in_file_order
+from ugac.image import Content
 from ugac.io.atomic import replacing
 from ugac.io.names import with_suffix
 from ugac.io.orientation import Resolution
@@ -32,10 +33,12 @@ class TiffWriter:
     tiled: bool = False
     compressed: bool = False
 
-    def write_image(self, stem: Path, pixels: Array, modality: str | None) -> None:
+    def write_image(
+        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
+    ) -> None:
         self._write(with_suffix(stem, self.suffix), pixels)
 
-    def write_sigma(self, stem: Path, pixels: Array) -> None:
+    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
         self._write(self.sigma_files(stem)[0], pixels)
 
     def sigma_files(self, stem: Path) -> list[Path]:

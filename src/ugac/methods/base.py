@@ -50,7 +50,6 @@ class Method(nn.Module, ABC):
     Loss: ClassVar[type[Settings]]  # the `loss` section of the settings
     heads: ClassVar[bool] = False  # its generators estimate α and β
     own_networks: ClassVar[bool] = False  # the paper's preset leaves its networks alone
-    takes_pairs: ClassVar[bool] = False
     searched: ClassVar[tuple[str, ...]] = ()  # the weights in `Loss` that a benchmark may tune
     imitates: ClassVar[tuple[str, ...]] = ()  # perturbations with a relative in its training
     discriminator_first: ClassVar[bool] = False
@@ -68,6 +67,11 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def defaults(preset: Preset, size: Size) -> dict[str, Any]:
         """Return the settings that differ from the general ones."""
+
+    @staticmethod
+    def defaults_with_pairs(preset: Preset) -> dict[str, Any] | None:
+        """Return the dotted settings that true pairs change; None if it cannot use any."""
+        return None
 
     def observe(self, sample: Callable[[], tuple[Tensor, Tensor]]) -> None:
         """Before the first step, fill buffers with statistics of the windows of A and of B."""

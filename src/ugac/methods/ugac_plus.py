@@ -1,5 +1,6 @@
 """The default method: UGAC's likelihood, balanced, on a round trip that meets damage."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from ugac.metrics.information import mutual_information
 from ugac.settings import Settings
 
 _CORRUPTED_PAIRS = 0.3
+_LEAST_BRIGHTNESS_SPREAD = 0.02
+_BURST_STEPS = 400
 _NETWORKS = {  # each level's width and blocks
     ("scan", "small"): ((32, 64), (1, 2)),
     ("scan", "full"): ((64, 128), (1, 2)),
@@ -33,10 +36,15 @@ class UgacPlusLoss(Settings):
     structure_weight: NonNegativeFloat = 0.0
     # Before the discriminators have set the contrast, the term would lock in the input's own.
     structure_start_step: NonNegativeInt = 500
+    # Extra weight that fades. It pulls anatomy into place; kept up, it would flatten the mapping
+    # into a tone curve.
+    structure_burst: NonNegativeFloat = 0.0
     # A discriminator that scores better than this waits, once the mapping is found. Left to
     # win, it memorizes a small data set, and the generator follows it away from the input.
     discriminator_floor: float = Field(0.0, ge=0, lt=0.5)
     floor_start_step: NonNegativeInt = 1000
+    # Instance norm leaves the discriminators nearly blind to overall brightness.
+    brightness_weight: NonNegativeFloat = 0.0
     corrupted_share: float = Field(0.5, ge=0, le=1)
     noise: NonNegativeFloat = 0.03
     mirror_vertical: bool = False
@@ -45,7 +53,6 @@ class UgacPlusLoss(Settings):
 class UgacPlus(TwoWay):
     Loss = UgacPlusLoss
     heads = True
-    takes_pairs = True
     # Rician noise is nearly Gaussian, and to a local generator a bias field is a gain.
     imitates = ("gaussian", "uniform", "impulse", "rician", "bias")
 
@@ -53,22 +60,29 @@ class UgacPlus(TwoWay):
         super().__init__(blueprint)
         self.loss = loss
         self.calibrated = dict(zip(DIRECTIONS, blueprint.calibrated, strict=True))  # by the reader
+        if loss.brightness_weight:  # for A and B: the mean and the deviation of windows' means
+            self.brightness = torch.nn.Buffer(torch.ones(2, 2))
 
     @staticmethod
     def defaults(preset: Preset, size: Size) -> dict[str, Any]:
         scan, small = preset == "scan", size == "small"
         widths, blocks = _NETWORKS["scan" if scan else "photo", size]
         for_scans = {
-            "structure_weight": 5.0,
-            "cycle_warmup_steps": 400 if small else 800,
-            "structure_start_step": 500 if small else 1000,
+            "structure_weight": 0.6,
+            "structure_burst": 5.0,
+            "structure_start_step": 100 if small else 200,
+            "brightness_weight": 0.15,
             "discriminator_floor": 0.42,
-            "floor_start_step": 1000 if small else 3000,
+            "floor_start_step": 500 if small else 2000,
             "corrupted_share": 0.7,
             "mirror_vertical": True,
         }
         return {
             "data": {"batch": 8 if scan and not small else 4},
+            "contrast": "auto",
+            "trial_steps": 300 if small else 600,
+            "keep_best": True,
+            "gain_doubt": scan,
             "turned_view": scan,
             # More steadies the output further, but erases small findings.
             "dither": 0.02 if scan else 0.0,
@@ -77,6 +91,22 @@ class UgacPlus(TwoWay):
             "loss": for_scans if scan else {"cycle_weight": 10.0 if small else 20.0},
             "optimizer": {"rate": 2e-3 if small else 4e-4, "muon_rate": 0.03 if small else 0.01},
         }
+
+    @staticmethod
+    def defaults_with_pairs(preset: Preset) -> dict[str, Any]:
+        """Pairs tell the mapping, so what only guesses at it steps back."""
+        return {
+            "contrast": "free",
+            "data.pair_warp": 1.0 if preset == "scan" else 0.3,
+            "loss.pair_weight": 40.0,
+            "loss.adversarial_weight": 0.5,
+        }
+
+    def observe(self, sample: Callable[[], tuple[Tensor, Tensor]]) -> None:
+        if self.loss.brightness_weight:
+            means = [windows.mean((1, 2, 3)) for windows in sample()]
+            usual = [(m.mean(), m.std().clamp_min(_LEAST_BRIGHTNESS_SPREAD)) for m in means]
+            self.brightness.copy_(torch.tensor(usual))
 
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
         loss, fake_a, fake_b = self.loss, out["fake_a"], out["fake_b"]
@@ -88,8 +118,13 @@ class UgacPlus(TwoWay):
         }
         if loss.structure_weight:
             shared = _structure(batch.a, fake_b) + _structure(batch.b, fake_a)
-            started = batch.step >= loss.structure_start_step
-            terms["structure"] = -loss.structure_weight * started * shared.mean()
+            age = batch.step - loss.structure_start_step
+            burst = loss.structure_burst * (1 - age / _BURST_STEPS).clamp_min(0)
+            terms["structure"] = -(loss.structure_weight + burst) * (age >= 0) * shared.mean()
+        if loss.brightness_weight:
+            centres, spreads = self.brightness.unbind(1)
+            scores = (torch.stack([fake_a.mean(), fake_b.mean()]) - centres) / spreads
+            terms["brightness"] = loss.brightness_weight * scores.square().sum()
         if batch.pairs is not None:
             a, b = batch.pairs
             to_b = self._fit("a_to_b", self._damage("a_to_b", a, _CORRUPTED_PAIRS), b)

@@ -1,6 +1,7 @@
 """The paper's generator: a cascade of residual U-Nets, the last with one head or three."""
 
 import copy
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Literal, Self, cast
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ugac.nets.generator import LEAST_ALPHA, Estimate, Generator, Slab, bounded_estimate
+from ugac.nets.layers import ChannelDropout
 from ugac.settings import Settings
 
 
@@ -38,7 +40,7 @@ class ResConv(nn.Module):
             _unit(inputs, middle),
             _unit(middle, middle),
             _unit(middle, outputs),
-            nn.Dropout2d(dropout),
+            ChannelDropout(dropout),
         )
         self.bypass = _unit(inputs, outputs)
 
@@ -138,7 +140,7 @@ class Cascade(Generator):
                 for _ in range(2)
             )
 
-    def for_tiles(self, sample: Tensor) -> Self:
+    def for_tiles(self, sample: Callable[[], Tensor]) -> Self:
         return copy.deepcopy(self)
 
     def place_tile(self, corner: tuple[int, int], image_size: tuple[int, int]) -> None:

@@ -1,7 +1,7 @@
 """What every generator takes and returns."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -78,8 +78,8 @@ class Generator(nn.Module):
         """Return feature maps along the encoder, from the input itself to deep ones."""
         raise NotImplementedError
 
-    def for_tiles(self, sample: Tensor) -> Self:
-        """Return a generator that normalizes every input as this one does `sample`, pooled.
+    def for_tiles(self, sample: Callable[[], Tensor]) -> Self:
+        """Return a generator that normalizes every input as this one does a sample, pooled.
 
         Tiles that were each normalized by their own statistics would meet in seams.
         """
@@ -89,7 +89,7 @@ class Generator(nn.Module):
         for layer in twin.modules():
             if isinstance(layer, ImageNorm):
                 layer.pinning = True
-        twin(sample)
+        twin(sample())
         return twin
 
     def place_tile(self, corner: tuple[int, int], image_size: tuple[int, int]) -> None:

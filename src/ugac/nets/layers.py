@@ -1,13 +1,19 @@
-"""Resampling, normalization and initialization that several networks use."""
+"""Resampling, normalization, dropout and initialization that several networks use."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 Initialization = Literal["uniform", "normal", "xavier", "kaiming"]
+
+_DRAWS: ContextVar[np.random.RandomState | None] = ContextVar("draws", default=None)
 
 
 class Enlarge(nn.Module):
@@ -76,6 +82,26 @@ class LayerNorm(ImageNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addcmul(self.bias.to(x.dtype), super().forward(x), self.weight.to(x.dtype))
+
+
+class ChannelDropout(nn.Dropout2d):
+    """Channel dropout that also acts outside training, within `seeded_dropout`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training or (draws := _DRAWS.get()) is None:
+            return super().forward(x)
+        kept = torch.from_numpy(draws.random_sample((x.shape[1], 1, 1)) >= self.p)
+        return x * (kept.to(x) / (1 - self.p))
+
+
+@contextmanager
+def seeded_dropout(seed: int) -> Iterator[None]:
+    """Have one pass drop the channels that `seed` picks, whatever the image, batch or tile."""
+    token = _DRAWS.set(np.random.RandomState(seed))
+    try:
+        yield
+    finally:
+        _DRAWS.reset(token)
 
 
 @torch.no_grad()

@@ -1,14 +1,18 @@
-"""Curves over the levels of damage, as SVG. Hollow markers stand for imitated damage."""
+"""The report's curves, as SVG. Hollow markers stand for imitated damage."""
 
 import io
 from collections.abc import Sequence
 from itertools import cycle
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.gridspec import GridSpec
 
 from ugac.data.perturbations import LEVELS, PERTURBATIONS
 from ugac.evaluation.scores import LABEL_MEASURES, MEASURES, Contestant
+from ugac.evaluation.trust import SIGMAS, Trial
+from ugac.metrics.ranking import STEPS
 
 _COLOURS = "0b5fd0 e8590c 2f9e44 9c36b5 c92a2a 0c9fb0 b08900 d6336c 5c940d 5f3dc4"
 _MARKERS = "os^Dv<>PX*"
@@ -45,18 +49,52 @@ def over_all_damage(contestants: Sequence[Contestant], measure: str) -> bytes:
     return _panels(contestants, [(measure, kind) for kind in kinds], by_kind=True)
 
 
+def of_sigma(trial: Trial) -> bytes:
+    """Draw the sparsification curves and the reliability plot."""
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        figure, grid = _figure(rows=1, across=2, entries=len(SIGMAS) + 1)
+        sparse, reliable = (figure.add_subplot(grid[index]) for index in range(2))
+        removed = [100 * step / STEPS for step in range(STEPS)]
+        for (name, title), colour in zip(SIGMAS.items(), _COLOURS.split(), strict=False):
+            own = getattr(trial, name)
+            sparse.plot(removed, own.sparsification, color=f"#{colour}", label=f"σ: {title}")
+            reliable.plot(*zip(*own.reliability, strict=True), color=f"#{colour}", marker="o")
+        ideal: dict[str, Any] = {"color": "#6c757d", "linestyle": ":", "label": "the error itself"}
+        sparse.plot(removed, trial.best_sparsification, **ideal)
+        sparse.set(title="Sparsification", xlabel="% of pixels removed, from the highest σ")
+        sparse.set_ylabel("Mean error left, relative")
+        reliable.axline((0, 0), slope=1, **ideal)
+        reliable.set(title="Reliability", xlabel="σ, in ten equal shares of the pixels")
+        reliable.set_ylabel("Root mean square error")
+        return _svg(figure)
+
+
+def _figure(rows: int, across: int, entries: int) -> tuple[Figure, GridSpec]:
+    legend = _LEGEND_ROW_INCHES * -(-entries // _LEGEND_ACROSS) + 0.15
+    width, height = _PANEL_INCHES[0] * _ACROSS, _PANEL_INCHES[1] * rows + legend
+    figure = Figure((width, height))
+    # Fixed margins: measuring the labels for a layout takes longer than drawing.
+    grid = figure.add_gridspec(rows, across, left=0.06, right=0.975, hspace=0.55, wspace=0.22)
+    grid.update(top=1 - (legend + 0.3) / height, bottom=0.5 / height)
+    return figure, grid
+
+
+def _svg(figure: Figure) -> bytes:
+    """Add a legend of the first panel's lines, and draw."""
+    figure.legend(
+        handles=figure.axes[0].lines[:], loc="upper center", ncols=_LEGEND_ACROSS, frameon=False
+    )
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return svg.getvalue()
+
+
 def _panels(
     contestants: Sequence[Contestant], panels: Sequence[tuple[str, str]], *, by_kind: bool
 ) -> bytes:
-    rows, levels = -(-len(panels) // _ACROSS), (0, *LEVELS)
-    legend = _LEGEND_ROW_INCHES * -(-len(contestants) // _LEGEND_ACROSS) + 0.15
-    width, height = _PANEL_INCHES[0] * _ACROSS, _PANEL_INCHES[1] * rows + legend
+    levels = (0, *LEVELS)
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        figure = Figure((width, height))
-        # Fixed margins: measuring the labels for a layout takes longer than drawing.
-        margins = {"top": 1 - (legend + 0.3) / height, "bottom": 0.5 / height}
-        grid = figure.add_gridspec(rows, _ACROSS, left=0.06, right=0.975, hspace=0.55, wspace=0.22)
-        grid.update(**margins)
+        figure, grid = _figure(-(-len(panels) // _ACROSS), _ACROSS, len(contestants))
         for index, (name, kind) in enumerate(panels):
             axes = figure.add_subplot(
                 grid[index], sharey=figure.axes[0] if by_kind and index else None
@@ -82,11 +120,4 @@ def _panels(
             axes.set_title(perturbation.title if by_kind else measure.title)
             if by_kind and index % _ACROSS == 0:
                 axes.set_ylabel(measure.title + ("," + measure.unit if measure.unit else ""))
-        figure.legend(
-            handles=figure.axes[0].lines[:], loc="upper center", ncols=_LEGEND_ACROSS, frameon=False
-        )
-        svg = io.BytesIO()
-        figure.savefig(
-            svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
-    return svg.getvalue()
+        return _svg(figure)

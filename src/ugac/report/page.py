@@ -12,6 +12,7 @@ import numpy as np
 from ugac.data.perturbations import PAPER_NOISES, PERTURBATIONS
 from ugac.evaluation.examples import BETA_RANGE, FULL_ERROR, SHOWN_LEVEL, Examples, Grid
 from ugac.evaluation.scores import MEASURES, Contestant
+from ugac.evaluation.trust import Trust
 from ugac.evaluation.verdict import Finding
 from ugac.image import Pixels
 from ugac.io.atomic import write_bytes
@@ -32,6 +33,7 @@ class Page:
     examples: Examples
     notes: Sequence[str]
     extra_tables: Mapping[str, tables.Table] = field(default_factory=dict)
+    trust: Trust | None = None
 
     @cached_property
     def table_1(self) -> tables.Table:
@@ -55,6 +57,7 @@ class Page:
         contestants, first = self.contestants, self.contestants[0].runs[0]
         others = [kind for kind in first.robustness if kind not in PAPER_NOISES]
         measure = first.headline or "change_ssim"
+        sigma = self.trust.uncertainty if self.trust else None
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("ugac.report", ""),
             autoescape=True,
@@ -77,6 +80,10 @@ class Page:
             levels={
                 PERTURBATIONS[k].title: tables.by_level(contestants, k) for k in first.robustness
             },
+            sigma=sigma,
+            sigma_table=sigma and tables.sigma(sigma),
+            sigma_chart=sigma and charts.of_sigma(sigma.levels[0]),
+            flags=tables.flags(self.trust.flagged) if self.trust and self.trust.flagged else None,
             shown_level=SHOWN_LEVEL,
             colour_bar=heat(np.linspace(0, 1, 64)[None, :, None]),
             full_error=FULL_ERROR,

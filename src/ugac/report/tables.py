@@ -1,11 +1,12 @@
 """The report's tables, as text cells. The first cell of a row names it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
 from ugac.data.perturbations import LEVELS, PERTURBATIONS
 from ugac.evaluation.scores import LABEL_MEASURES, MEASURES, Contestant
+from ugac.evaluation.trust import SIGMAS, UncertaintyScores
 
 _ACCURACY = ("psnr", "ssim", "mae")
 _WORST_IMAGES = 10
@@ -105,6 +106,33 @@ def by_level(contestants: Sequence[Contestant], kind: str) -> Table:
     for row, contestant in zip(table.rows, contestants, strict=True):
         row[0] += _mark(contestant, kind)
     return table
+
+
+def sigma(scores: UncertaintyScores) -> Table:
+    rows = [
+        [title]
+        + [
+            text
+            for own in (getattr(trial, name) for trial in scores.levels)
+            for text in (
+                f"{own.spearman:.2f}",
+                f"{own.ause:.2f}",
+                f"{own.coverage:.1%}",
+                f"{own.width:.3f}",
+            )
+        ]
+        for name, title in SIGMAS.items()
+    ]
+    header = ["Spearman", "AUSE", "Coverage", "Width"]
+    titles = [f"Gaussian noise of {t.noise:g}" if t.noise else "Clean input" for t in scores.levels]
+    groups = [("", 1), *((title, len(header)) for title in titles)]
+    return Table(["σ", *header * len(titles)], rows, groups, muted=len(SIGMAS) - 1)
+
+
+def flags(shares: Mapping[str, float]) -> Table:
+    titles = {"clean": "Clean", "other_domain": "The other domain"}
+    header = [titles.get(name) or PERTURBATIONS[name].title for name in shares]
+    return Table(["Input", *header], [["Flagged", *(f"{share:.0%}" for share in shares.values())]])
 
 
 def worst_images(model: Contestant, names: Sequence[str]) -> Table:

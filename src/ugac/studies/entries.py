@@ -52,7 +52,7 @@ def plan_entries(
         # These decide which other keys there are.
         kinds = [] if method_named(name).own_networks else _KINDS
         frame = {key: general[key] for key in ("preset", "size", *kinds) if key in general}
-        known = plan(frame | own, dataset, device).flat().keys() - _KINDS | {"minutes", *frame}
+        known = plan(frame | own, dataset, device).known_keys() - {*_KINDS} | {*frame}
         values = {key: value for key, value in general.items() if key in known} | own
         used |= general.keys() & known
         for length, other in (("steps", "minutes"), ("minutes", "steps")):

@@ -5,12 +5,13 @@ from typing import Any
 
 from ugac.data.layout import Sources, find_sources, oriented
 from ugac.errors import Incomplete, UgacError, listing
-from ugac.evaluation import verdict
+from ugac.evaluation import trust_verdict, verdict
 from ugac.evaluation.cases import Cases
 from ugac.evaluation.examples import Examples
 from ugac.evaluation.judge import Judge
 from ugac.evaluation.label_side import find_labels
 from ugac.evaluation.scores import Contestant
+from ugac.evaluation.trust import Trust
 from ugac.inference.translator import Translator, load
 from ugac.io.tables import file_cell, write_table
 from ugac.progress import Display
@@ -39,6 +40,7 @@ def evaluate(
     clip: bool = False,
     limit: int | None = None,
     seed: int = 0,
+    passes: int | None = None,
     device: str = "auto",
     quiet: bool = False,
 ) -> dict[str, Any]:
@@ -51,7 +53,7 @@ def evaluate(
     """
     protocol.require_count("seed", seed, 0, 2**32 - 1)
     protocol.require_count("limit", limit, 1, 10**9)
-    translator = model if isinstance(model, Translator) else load(model, device=device)
+    translator = load(model, device=device, passes=passes)
     folder, display, card = Path(out), Display(quiet), translator.card
     domains = translator.domains(reverse=reverse)
 
@@ -76,12 +78,15 @@ def evaluate(
     scores = protocol.score_model(judge, translator, reverse=reverse)
     trivial = judge.trivial_scores()
     contestant, answers = Contestant(card.method, [scores]), protocol.trivial_contestants(trivial)
-    findings = verdict.qualified(verdict.of_model(contestant, answers), cases)
+    trust = Trust.of(judge, translator, reverse=reverse)
+    findings = [
+        *trust_verdict.leaks(cases, translator.model),
+        *verdict.of_model(contestant, answers),
+        *trust_verdict.findings(trust, card),
+    ]
+    findings = verdict.qualified(findings, cases)
     if scores.merit <= max(answer.merit for answer in answers):
         findings[:0] = _wrong_order(judge, translator, reverse)
-    if card.steps_done < card.steps_planned:
-        progress = f"It stands at step {card.steps_done} of {card.steps_planned}."
-        findings.append(verdict.Finding("caution", "The model is unfinished.", progress))
 
     direction = "B to A" if reverse else "A to B"
     metrics = write_metrics(
@@ -92,6 +97,7 @@ def evaluate(
             "direction": direction,
             "verdict": [finding._asdict() for finding in findings],
             **scores.model_dump(),
+            **trust.model_dump(),
             **protocol.record(judge, trivial),
         },
     )
@@ -108,6 +114,7 @@ def evaluate(
         Examples(judge, {card.method: translator}, reverse=reverse),
         protocol.notes(judge),
         {"The worst images": worst_images(contestant, cases.inputs.names)},
+        trust,
     ).write(folder)
     display.say(f"Wrote {folder / REPORT}.")
     if problems:

@@ -16,6 +16,7 @@ from ugac.evaluation.cases import Cases
 SPLITS = ("test", "val", "pairs")  # the first that a data set has is scored
 _TUNING_EVERY = 5
 _MOST_COMPARED = 2**26
+_DEEPEST_SLAB = 5
 
 Reader = Callable[[Sources, bool | None], Cases]  # takes `paired` as its second argument
 
@@ -86,7 +87,11 @@ def trained_on(training: Dataset, unseen: Sequence[set[int]]) -> set[bytes]:
 
 def digests(images: Iterable[Array]) -> set[bytes]:
     """Identify the pictures and slabs among these that are not blank."""
-    small = (whole(x) for x in images if x.shape[0] <= 3 and math.prod(x.shape) <= _MOST_COMPARED)
+    small = (
+        whole(x)
+        for x in images
+        if x.shape[0] <= _DEEPEST_SLAB and math.prod(x.shape) <= _MOST_COMPARED
+    )
     return {hashlib.sha256(x.tobytes()).digest() for x in small if x.min() < x.max()}
 
 

@@ -20,6 +20,10 @@ class Average:
         torch._foreach_mul_(sums, decay)
         torch._foreach_add_(sums, list(self._live.values()))
 
+    def restart(self) -> None:
+        """Forget all but the live values."""
+        self.update(self.sums["mass"].new_zeros(()))
+
     def values(self) -> dict[str, Tensor]:
         mass = self.sums["mass"]
         return {name: total / mass for name, total in self.sums.items() if name != "mass"}

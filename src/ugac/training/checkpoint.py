@@ -57,6 +57,10 @@ def _shapes(state: Mapping[str, Tensor]) -> dict[str, torch.Size]:
     return {name: tensor.shape for name, tensor in state.items()}
 
 
+def copy_state(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
+
+
 def load_state(state: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
     """Copy in place, because a captured step keeps reading the same memory."""
     with torch.no_grad():

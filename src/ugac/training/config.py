@@ -36,6 +36,7 @@ class DataSettings(Settings):
     zoom: float = Field(0.0, ge=0, le=1)
     flip_horizontal: bool = True
     flip_vertical: bool = True
+    pair_warp: float = Field(0.0, ge=0, le=2)
     held_out: float = Field(0.05, ge=0, lt=0.5)
     slices: Literal[1, 3] = 1
     scaling_a: Scaling | None = None  # None follows the files
@@ -67,6 +68,10 @@ class RunConfig(Settings):
     discriminator: DiscriminatorSettings = PatchGANSettings()
     turned_view: bool = False
     dither: float = Field(0.0, ge=0, le=1)
+    gain_doubt: bool = False
+    contrast: Literal["free", "auto", "kept", "reversed"] = "free"
+    trial_steps: int = Field(300, ge=1, le=MOST_STEPS)
+    keep_best: bool = False
     pool: int = Field(20, ge=0, le=1000)
     loss: SerializeAsAny[Settings] = Field(default={}, validate_default=True)
     optimizer: OptimizerSettings = OptimizerSettings()
@@ -100,6 +105,10 @@ class RunConfig(Settings):
     def flat(self) -> dict[str, Any]:
         return flatten(self.model_dump(mode="json"))
 
+    def known_keys(self) -> set[str]:
+        """Return the dotted keys that these settings have, unset ones included."""
+        return set(_dotted(self.model_dump(mode="json")))
+
 
 NETWORKS = ("generator", "discriminator")  # the groups whose keys depend on their `kind`
 _GROUPS = (*NETWORKS, "data", "loss", "optimizer", "runtime")
@@ -108,11 +117,15 @@ _WHERE_LISTED = "Any run's config.yaml lists the settings, as does docs/settings
 
 def flatten(tree: Mapping[Any, Any]) -> dict[str, Any]:
     """Turn sections into dotted keys. An empty value counts as not given."""
+    return {key: value for key, value in _dotted(tree).items() if value is not None}
+
+
+def _dotted(tree: Mapping[Any, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         inner = value.items() if isinstance(value, Mapping) else None
         flat |= {str(key): value} if inner is None else {f"{key}.{k}": v for k, v in inner}
-    return {key: value for key, value in flat.items() if value is not None}
+    return flat
 
 
 def _key(location: tuple[int | str, ...]) -> str:

@@ -14,7 +14,7 @@ from torch import Tensor
 from ugac.errors import UgacError
 from ugac.methods.base import Tensors
 from ugac.progress import Display
-from ugac.training.checkpoint import load_state
+from ugac.training.checkpoint import copy_state, load_state
 from ugac.training.config import RunConfig
 from ugac.training.step import Inputs, Step
 
@@ -76,13 +76,13 @@ class Runner:
     def __init__(
         self, step: Step, example: Inputs, *, compiled: bool, captured: bool, display: Display
     ) -> None:
-        self._step = step
-        self._device = step.failures_in_a_row.device
+        self.step = step
+        self._device = step.device
         self._inputs = Inputs(*(tensor.to(self._device, copy=True) for tensor in example))
         self._graph: torch.cuda.CUDAGraph | None = None
         self.compiled = compiled
         self.captured = captured and self._device.type == "cuda"
-        self._initial = {name: tensor.to("cpu", copy=True) for name, tensor in step.state().items()}
+        self._initial = copy_state(step.state())
         if compiled:
             display.say("Compiling the networks. The result is cached for later runs.")
             step.use_compiler(partial(torch.compile, fullgraph=True, dynamic=False))
@@ -105,7 +105,7 @@ class Runner:
 
     def reset(self) -> None:
         """Undo every step so far."""
-        load_state(self._step.state(), self._initial)
+        load_state(self.step.state(), self._initial)
 
     def __call__(self, inputs: Inputs) -> Tensor:
         """Return the step's report as a vector in the order of `names`, valid until the next."""
@@ -119,7 +119,7 @@ class Runner:
         return self._report
 
     def _run(self) -> Tensor:
-        report: Tensors = self._step(self._inputs)
+        report: Tensors = self.step(self._inputs)
         self.names = list(report)
         return torch.stack(list(report.values()))
 

@@ -28,13 +28,14 @@ def plan(asked: Mapping[str, Any], dataset: Dataset, device: torch.device) -> Ru
     size = asked.get("size", "small" if device.type == "cpu" and preset != "paper" else "full")
     name = asked.get("method", "ugac" if preset == "paper" else "ugac-plus")
     method = method_named(name)
-    if dataset.pairs and not method.takes_pairs:
+    with_pairs = method.defaults_with_pairs(preset) if dataset.pairs else {}
+    if with_pairs is None:
         raise UgacError(f"method {name} cannot use true pairs. Leave out --pairs.")
 
     values = {"method": name, "preset": preset, "size": size, "steps": 1}
     values["data.crop"] = _crop(dataset, 128 if size == "small" else 256)
     values["data.slices"] = _slices(dataset)
-    values |= flatten(method.defaults(preset, size))
+    values |= flatten(method.defaults(preset, size)) | with_pairs
     if "identity_weight" in method.Loss.model_fields and len(set(channels)) > 1:
         values["loss.identity_weight"] = 0.0
     values.setdefault("discriminator.kind", "patchgan")
@@ -75,6 +76,8 @@ def _preset(preset: Preset, method: type[Method], defaults: Mapping[str, Any]) -
     return ({} if method.own_networks else networks) | {
         "data.batch": 4,
         "data.zoom": 0.0,
+        "contrast": "free",
+        "keep_best": False,
         "pool": min(defaults.get("pool", _PAPER_POOL), _PAPER_POOL),
         "optimizer.rate": 2e-4,
         "optimizer.betas": (0.9, 0.99),

@@ -65,6 +65,7 @@ def train(
         stored = folder.stored(planned, asked, digest)
         if stored and (finished := _finished_model(folder, device)):
             display.say(f"{folder.path} has already finished its {stored.steps} steps.")
+            finished.caution(display)
             return finished
         _describe_data(sources, dataset, stored or planned, display)
         trainer = Trainer(stored or planned, dataset, where, display)
@@ -80,8 +81,12 @@ def train(
             f"{chosen.data.crop}×{chosen.data.crop}, seed {chosen.seed} ({trainer.mode})."
         )
         trainer.run(folder)
+    translator = load(folder.model, device=device)
+    if choice := translator.card.choice:
+        display.say(f"Kept the weights of step {choice.step}, which score {choice.score:.3f}.")
+    translator.caution(display)
     display.say(f"Wrote {folder.model}. Look at the pictures in {folder.samples}.")
-    return load(folder.model, device=device)
+    return translator
 
 
 def require_outside(out: Path, sources: Iterable[Source]) -> None:

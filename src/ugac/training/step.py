@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ugac.data.augmentation import warp
 from ugac.methods.base import Batch, Method, Tensors
 from ugac.training.averaging import Average
 from ugac.training.config import RunConfig
@@ -26,21 +27,21 @@ class Step:
     def __init__(self, method: Method, config: RunConfig, dtype: torch.dtype) -> None:
         self.method = method
         self._data = config.data
-        self._dtype = dtype
-        self._device = next(method.parameters()).device
+        self.dtype = dtype
+        self.device = next(method.parameters()).device
         self._optimizers = {
             "generators": Optimizer(method.generators, config.optimizer, dtype),
             "discriminators": Optimizer(method.discriminators, config.optimizer, dtype),
         }
         crop = config.data.crop
         self._pools = {
-            name: Pool(config.pool, (slab.planes, crop, crop), self._device)
+            name: Pool(config.pool, (slab.planes, crop, crop), self.device)
             for name, slab in method.replayed.items()
         }
         self.shipped = nn.ModuleDict({str(k): net for k, net in method.translators().items()})
         self.average = Average(self.shipped.state_dict())
         self._statistics = [buffer for buffer in method.buffers() if buffer.is_floating_point()]
-        self.failures_in_a_row = torch.zeros((), device=self._device)
+        self.failures_in_a_row = torch.zeros((), device=self.device)
         self.use_compiler(None)
 
     def use_compiler(self, compiler: Callable[..., Callable[..., Tensors]] | None) -> None:
@@ -82,7 +83,7 @@ class Step:
         report: Tensors = {}
         verdicts = []
         for phase in reversed(phases) if self.method.discriminator_first else phases:
-            with self._autocast():
+            with self.autocast():
                 if self.method.separate_passes:
                     with torch.set_grad_enabled(phase == "generators"):
                         out = self._generate(batch)
@@ -101,7 +102,10 @@ class Step:
         return report | {"skipped": (~finite).float()}
 
     def _batch(self, inputs: Inputs) -> Batch:
-        a, b, pairs = (self._data.augment(x) if len(x) else x for x in inputs[:3])
+        a, b, pairs = inputs[:3]
+        if len(pairs) and self._data.pair_warp:  # a few pairs are soon memorized otherwise
+            pairs = warp(pairs, self._data.pair_warp)
+        a, b, pairs = (self._data.augment(x) if len(x) else x for x in (a, b, pairs))
         aligned = None
         if len(pairs):
             both, channels = (
@@ -129,7 +133,7 @@ class Step:
         shaped = [new.view_as(old) for new, old in zip(kept, self._statistics, strict=True)]
         torch._foreach_copy_(self._statistics, shaped)
 
-    def _autocast(self) -> torch.autocast:
+    def autocast(self) -> torch.autocast:
         # CUDA graphs do not allow autocast's cache of weights.
-        mixed = self._dtype != torch.float32
-        return torch.autocast(self._device.type, torch.bfloat16, mixed, cache_enabled=False)
+        mixed = self.dtype != torch.float32
+        return torch.autocast(self.device.type, torch.bfloat16, mixed, cache_enabled=False)

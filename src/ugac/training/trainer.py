@@ -1,23 +1,20 @@
 """The training loop: steps, logging, saving and stopping."""
 
-import copy
 import signal
 import time
 from datetime import timedelta
 from statistics import median
-from typing import cast
 
 import torch
-from torch.optim.swa_utils import update_bn
 
 from ugac.data.dataset import Dataset
-from ugac.domain import Direction
 from ugac.errors import Diverged, Stopped, UgacError
-from ugac.inference.model_file import ModelCard, write_model
+from ugac.inference.model_file import write_model
 from ugac.methods.base import Tensors
-from ugac.nets.generator import Generator
 from ugac.progress import Display
 from ugac.training.config import MOST_STEPS, RunConfig
+from ugac.training.contrast import set_contrast, trial_cost
+from ugac.training.curator import Curator
 from ugac.training.execution import Runner, pick_dtype, repays_compiling
 from ugac.training.feed import Feed, seed_torch
 from ugac.training.folder import RunFolder
@@ -26,7 +23,6 @@ from ugac.training.samples import write_samples
 from ugac.training.signals import deferred_signals
 from ugac.training.step import Step
 
-_NORMALIZING_WINDOWS = 32
 _SHEETS = 10
 _MOST_FAILURES_IN_A_ROW = 3
 _LEAST_WORK_PER_SAVE = 20  # in multiples of the time that the last save took
@@ -37,7 +33,6 @@ class Trainer:
         self, config: RunConfig, dataset: Dataset, device: torch.device, display: Display
     ) -> None:
         self.config = config
-        self._domains = dataset.a.domain, dataset.b.domain
         self._device = device
         self._display = display
         self._feed = Feed(dataset, config, device)
@@ -59,6 +54,7 @@ class Trainer:
         mode = ("compiled" if runner.compiled else "eager") + ", captured" * runner.captured
         self.mode = f"{device.type}, {str(dtype).removeprefix('torch.')}, {mode}"
         self._totals = torch.zeros(len(runner.names), device=device)  # since the last log row
+        self._curator = Curator(self._step, self._feed, dataset, config)
 
     def time_step(self, seconds: float) -> float:
         """Run steps for about `seconds`, undo them, and return the usual seconds for one."""
@@ -76,16 +72,21 @@ class Trainer:
         step_seconds = self.time_step(min(seconds / 40, 10))
         # The margin is for sheets and checkpoints.
         steps = int(0.96 * (end - time.perf_counter()) / step_seconds)
+        steps -= trial_cost(self.config, steps)
         self.config = self.config.model_copy(update={"steps": min(max(steps, 1), MOST_STEPS)})
 
     def state(self) -> Tensors:
         names = (f"log.{name}" for name in self._runner.names)
-        return self._step.state() | dict(zip(names, self._totals, strict=True))
+        return (
+            self._step.state() | self._curator.state() | dict(zip(names, self._totals, strict=True))
+        )
 
     def run(self, folder: RunFolder) -> None:
         """Train to the end, from the folder's newest checkpoint."""
         steps, batch = self.config.steps, self.config.data.batch
         done = self._resume(folder)
+        if not done:
+            set_contrast(self._runner, self._feed, self._curator, self.config, self._display)
         log_steps = min(100, max(1, steps // 20))
         sheet_steps = log_steps * max(1, round(steps / log_steps / _SHEETS))
         first, logged = done, done
@@ -109,14 +110,7 @@ class Trainer:
                     row["images_per_second"] = round(2 * batch * (done - logged) / elapsed, 1)
                     row["data_seconds"] = round(waited, 3)
                     if sheet_due:
-                        path = folder.samples / f"step-{done:09d}.png"
-                        row |= write_samples(
-                            path,
-                            self._averaged(),
-                            self._feed.shown,
-                            self.config.data.slices,
-                            self._device,
-                        )
+                        row |= self._review(folder, done)
                         left = (time.perf_counter() - began) * (steps - done) / (done - first)
                         self._display.milestone(
                             f"Step {done} of {steps}, {timedelta(seconds=round(left))} left."
@@ -155,6 +149,11 @@ class Trainer:
         folder.log.rewind(done)
         return done
 
+    def _review(self, folder: RunFolder, done: int) -> dict[str, float]:
+        nets, path = self._curator.averaged(), folder.samples / f"step-{done:09d}.png"
+        row = write_samples(path, nets, self._feed.shown, self.config.data.slices, self._device)
+        return row | self._curator.review(nets, done, self._display)
+
     def _require_progress(self, done: int) -> None:
         failures = int(self._step.failures_in_a_row)
         if failures >= min(self.config.steps, _MOST_FAILURES_IN_A_ROW):
@@ -176,36 +175,11 @@ class Trainer:
             **{name: total / count for name, total in totals.items()},
         }
 
-    def _averaged(self) -> dict[Direction, Generator]:
-        shipped = copy.deepcopy(self._step.shipped).eval()
-        shipped.load_state_dict(self._step.average.values(), strict=False)
-        nets = {name: cast(Generator, shipped[name]) for name in self._step.method.translators()}
-        if nets["a_to_b"].mixes_batch:
-            # Batch norm's running statistics mix in identity passes, which read the other domain.
-            sources = self._feed.sample(_NORMALIZING_WINDOWS)
-            for net, windows in zip(nets.values(), sources, strict=False):
-                update_bn(windows.split(self.config.data.batch), net, self._device)
-        return nets
-
     def _save(self, folder: RunFolder, done: int) -> bool:
         """Write a checkpoint and the model, unless the state may be on its way to diverging."""
         if done == 0 or (self._step.failures_in_a_row > 0 and done < self.config.steps):
             return False
-        generators = self._averaged()
-        card = ModelCard(
-            method=self.config.method,
-            generator=self.config.generator,
-            slices=self.config.data.slices,
-            swapped=self.config.swap,
-            heads=self._step.method.heads,
-            turned_view=self.config.turned_view,
-            dither=self.config.dither,
-            directions=tuple(generators),
-            a=self._domains[0],
-            b=self._domains[1],
-            steps_done=done,
-            steps_planned=self.config.steps,
-        )
+        model = self._curator.model(done, self.config.steps)
         folder.checkpoints.save(done, self.state())
-        write_model(folder.model, card, generators)
+        write_model(folder.model, model)
         return True

@@ -10,6 +10,7 @@ from typing import Any, Self
 from pydicom import Dataset, uid
 from pydicom.valuerep import format_number_as_ds
 
+from ugac.image import Content
 from ugac.io.dicom.frames import Frame, whole_number
 
 # All else describes how the source was acquired or shown, and would be untrue of its translation.
@@ -23,7 +24,13 @@ _KEPT_IF_THERE = (
     *("FrameOfReferenceUID", "PatientOrientation", "BurnedInAnnotation"),
     *("PatientIdentityRemoved", "DeidentificationMethod", "ImagerPixelSpacing"),
 )
-_SERIES_OFFSET = 5000
+SERIES_OFFSETS: dict[Content, int] = {
+    "translation": 5000,
+    "calibrated sigma": 6000,
+    "uncalibrated sigma": 6000,
+    "lower bound": 7000,
+    "upper bound": 8000,
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,9 @@ class Template:
         return cls(path.name, kept, source, whole_number(header, "SeriesNumber"), frames, slots)
 
 
-def derived_headers(templates: Sequence[Template], *, placed: bool) -> list[Dataset]:
+def derived_headers(
+    templates: Sequence[Template], content: Content, *, placed: bool
+) -> list[Dataset]:
     """Return the headers of a new, synthetic series that lies where its source does."""
     now = datetime.now()
     series = {
@@ -54,7 +63,7 @@ def derived_headers(templates: Sequence[Template], *, placed: bool) -> list[Data
         "SOPClassUID": uid.SecondaryCaptureImageStorage,
         "ConversionType": "SYN",
         "SeriesInstanceUID": uid.generate_uid(None),
-        "SeriesDescription": "SYNTHETIC (ugac)",
+        "SeriesDescription": f"SYNTHETIC {content} (ugac)",
         "ImageType": ["DERIVED", "SECONDARY", "SYNTHETIC"],
         "SyntheticData": "YES",
         "DerivationDescription": "Synthetic: translated by ugac. Not for diagnosis.",
@@ -71,7 +80,7 @@ def derived_headers(templates: Sequence[Template], *, placed: bool) -> list[Data
         if placed:
             header.FrameOfReferenceUID = header.get("FrameOfReferenceUID") or reference
         header.SOPInstanceUID = uid.generate_uid(None)
-        header.SeriesNumber = template.series_number + _SERIES_OFFSET
+        header.SeriesNumber = template.series_number + SERIES_OFFSETS[content]
         if all(template.source):
             names = "ReferencedSOPClassUID", "ReferencedSOPInstanceUID"
             header.SourceImageSequence = sequence_of(dict(zip(names, template.source, strict=True)))

@@ -4,7 +4,7 @@ import highdicom
 from pydicom import Dataset, uid
 from pydicom.sr.coding import Code
 
-from ugac.image import Pixels
+from ugac.image import Content, Pixels
 
 _ARBITRARY_UNIT = Code("[arb'U]", "UCUM", "arbitrary unit")
 # highdicom refuses what anonymizers leave in these, so they go round it.
@@ -12,7 +12,7 @@ _CHECKED = ("PatientBirthDate", "PatientSex", "PatientName", "StudyDate", "Study
 
 
 def sigma_map(
-    image: Dataset, sigma: Pixels, series: str, series_number: int, most: float
+    image: Dataset, sigma: Pixels, series: str, series_number: int, most: float, content: Content
 ) -> Dataset:
     """Return frames×H×W values, none above `most`, in the place of the image that they describe."""
     source = Dataset(dict(image.items()))
@@ -37,7 +37,7 @@ def sigma_map(
         contains_recognizable_visual_features=True,
         real_world_value_mappings=[mapping],
         voi_lut_transformations=[window],
-        series_description="SYNTHETIC sigma (ugac)",
+        series_description=f"SYNTHETIC {content} (ugac)",
         specific_character_set=image.SpecificCharacterSet,
     )
     for name in _CHECKED:

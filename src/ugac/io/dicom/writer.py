@@ -10,9 +10,10 @@ from pydicom.pixels import set_pixel_data
 
 from ugac.arrays import Array, Pixels, extremes, slices
 from ugac.arrays.disk import rearranged, stored
+from ugac.image import Content
 from ugac.io.anatomy import Axes
 from ugac.io.atomic import replacing, writing
-from ugac.io.dicom.derived import Template, decimals, derived_headers, sequence_of
+from ugac.io.dicom.derived import SERIES_OFFSETS, Template, decimals, derived_headers, sequence_of
 from ugac.io.dicom.series import group
 from ugac.io.names import suffix_of, with_suffix
 from ugac.io.tiff_writer import TiffWriter
@@ -31,7 +32,6 @@ _MULTI_FRAME = {
     (2, 1): uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
     (1, 3): uid.MultiFrameTrueColorSecondaryCaptureImageStorage,
 }
-_SIGMA_SERIES_OFFSET = 6000
 
 
 class DicomWriter:
@@ -42,10 +42,12 @@ class DicomWriter:
         self._placed = placed and all(frame.spacing for t in templates for frame in t.frames)
         self._derived: list[Dataset] = []  # the image's headers, to which σ refers
 
-    def write_image(self, stem: Path, pixels: Array, modality: str | None) -> None:
+    def write_image(
+        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
+    ) -> None:
         pixels = rearranged(stored(pixels), self._axes.to_file)
         channels, is_byte = pixels.shape[3], pixels.dtype == np.uint8
-        self._derived = derived_headers(self._templates, placed=self._placed)
+        self._derived = derived_headers(self._templates, content, placed=self._placed)
         if channels != 1 and not (channels == 3 and is_byte):
             TiffWriter().write_image(stem, pixels, modality)
             return
@@ -73,11 +75,11 @@ class DicomWriter:
             set_pixel_data(file, frames, kind, 8 * values.itemsize, generate_instance_uid=False)
             _save(file, path)
 
-    def write_sigma(self, stem: Path, pixels: Array) -> None:
+    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
         """Write float32 parametric maps; those need a place in the patient, so else a TIFF."""
         pixels = rearranged(stored(pixels), self._axes.to_file)
         if not self._placed:
-            TiffWriter().write_sigma(stem, pixels)
+            TiffWriter().write_sigma(stem, pixels, content)
             return
         from ugac.io.dicom.sigma_map import sigma_map
 
@@ -86,8 +88,11 @@ class DicomWriter:
         for template, header, path in zip(
             self._templates, self._derived, self._files(stem), strict=True
         ):
-            number = template.series_number + _SIGMA_SERIES_OFFSET
-            _save(sigma_map(header, _frames(pixels, template)[..., 0], series, number, most), path)
+            number, sigma = (
+                template.series_number + SERIES_OFFSETS[content],
+                _frames(pixels, template),
+            )
+            _save(sigma_map(header, sigma[..., 0], series, number, most, content), path)
 
     def sigma_files(self, stem: Path) -> list[Path]:
         return self._files(stem) if self._placed else TiffWriter().sigma_files(stem)

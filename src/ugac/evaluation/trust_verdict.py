@@ -1,0 +1,59 @@
+"""What a model's σ, flags and history mean, in sentences."""
+
+from collections.abc import Iterator
+
+from ugac.evaluation.cases import Cases
+from ugac.evaluation.leaks import seen_files
+from ugac.evaluation.trust import Trust, UncertaintyScores
+from ugac.evaluation.verdict import Finding
+from ugac.inference.model_file import Model, ModelCard
+
+_COVERAGE_SLACK = 0.02
+_RANKING_LEAD = 0.02
+_MOST_FLAGGED = 0.2
+_FLATTERED = {"training": ("trained", "its scores"), "calibration": ("calibrated", "its σ")}
+
+
+def leaks(cases: Cases, model: Model) -> list[Finding]:
+    return [
+        Finding(
+            "bad",
+            f"The model was {verb} on {len(seen)} of these files, such as {seen[0]}.",
+            f"That flatters {what}. Score it on others.",
+        )
+        for stage, (verb, what) in _FLATTERED.items()
+        if (seen := seen_files(cases, model.fingerprints.get(stage)))
+    ]
+
+
+def findings(trust: Trust, card: ModelCard) -> list[Finding]:
+    found = list(_of_sigma(trust.uncertainty)) if trust.uncertainty else []
+    if trust.flagged and (share := trust.flagged["clean"]) > _MOST_FLAGGED:
+        headline = f"{share:.0%} of the clean inputs are flagged."
+        found.append(Finding("caution", headline, "They are unlike the training images."))
+    return found + [Finding("caution", "Its training left a doubt.", c) for c in card.cautions]
+
+
+def _of_sigma(scores: UncertaintyScores) -> Iterator[Finding]:
+    clean, noisy = scores.levels[:2]
+    own, rival = clean.model.spearman, clean.brightness.spearman
+    better = own > max(rival, 0) + _RANKING_LEAD
+    yield Finding(
+        "good" if better else "caution",
+        f"σ ranks errors {'better' if better else 'hardly better, if at all,'} than brightness.",
+        f"Spearman's correlation with the error is {own:.2f}, against {rival:.2f}.",
+    )
+    covered = (
+        f"{clean.model.coverage:.0%} of the foreground, and {noisy.model.coverage:.0%} under "
+        f"Gaussian noise of {noisy.noise:g}."
+    )
+    if not scores.calibrated:
+        yield Finding("caution", "σ is not calibrated.", f"±1.645 σ covers {covered}")
+        return
+    holds = clean.model.coverage >= scores.nominal_coverage - _COVERAGE_SLACK
+    yield Finding(
+        "good" if holds else "bad",
+        f"The {100 * scores.nominal_coverage:g}% intervals {'hold' if holds else 'fall short'}.",
+        f"They cover {covered} They are {clean.model.width:.2f} of the range wide, and constant "
+        f"ones would be {clean.constant.width:.2f}.",
+    )

@@ -1,0 +1,110 @@
+"""σ and intervals: from the passes alone, or corrected by what true pairs have shown."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ugac.inference.views import Tensors
+
+_CUE_REACH = 4
+_LEAST_DEVIATION = 0.005  # of the range
+_MOST_DEVIATIONS = 5  # a cue further out counts as this, so that the fit is not extrapolated
+_LEAST_ROOT = 0.03
+_PIXELS_AT_ONCE = 2**10  # their features stay in a CPU's cache
+
+
+@dataclass(frozen=True)
+class ErrorModel:
+    """Predicts a pixel's error from its cues: a bias for each channel, and the scatter around it.
+
+    Both are linear in fixed random features of the cues, so that a fit has one exact solution.
+    """
+
+    centre: Tensor  # of each cue
+    spread: Tensor
+    mixing: Tensor  # from the cues and a constant one to the random features
+    weights: Tensor  # from all features to each channel's bias, and to the root of the scatter
+    factors: Tensor  # from the scatter to a standard deviation, and to an interval's half-width
+
+    def features(self, cues: Tensor) -> Tensor:
+        """Map pixels×cues to pixels×features. The first feature is one."""
+        scores = ((cues - self.centre) / self.spread).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        plain = F.pad(scores, (1, 0), value=1)
+        return torch.cat([plain, (plain @ self.mixing).relu()], 1)
+
+    def predict(self, cues: Tensor) -> Tensor:
+        """Map N×cues×H×W to the channels' biases and the root, as N×(C + 1)×H×W."""
+        pixels = cues.permute(0, 2, 3, 1)
+        rows = pixels.flatten(0, 2)
+        parts = rows.split(_PIXELS_AT_ONCE if rows.is_cpu else 64 * _PIXELS_AT_ONCE)
+        predicted = torch.cat([self.features(part) @ self.weights for part in parts])
+        return predicted.unflatten(0, pixels.shape[:3]).permute(0, 3, 1, 2)
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """Finishes a generator's passes with `sigma`; given an error model, `lower` and `upper` too."""
+
+    limits: tuple[float, float]  # of what the target's files can hold
+    gain_doubt: float = 0.0
+    error_model: ErrorModel | None = None
+    with_cues: bool = False  # hand out `cues`, for fitting an error model
+
+    @property
+    def reach(self) -> int:
+        return _CUE_REACH if self.error_model or self.with_cues else 0
+
+    def __call__(self, maps: Tensors) -> Tensors:
+        image = maps["image"].clamp(*self.limits)
+        variance = maps["aleatoric"].square() + maps["epistemic"].square()
+        sigma = (variance + self.gain_doubt**2 * image.square().mean(1, keepdim=True)).sqrt()
+        maps = maps | {"image": image, "sigma": sigma}
+        source = maps.pop("input")
+        if self.with_cues:
+            return maps | {"cues": _cues(source, maps)}
+        if not self.error_model:
+            return maps
+        bias, root = self.error_model.predict(_cues(source, maps)).tensor_split([-1], 1)
+        deviation, half_width = (scatter(root, sigma) * k for k in self.error_model.factors)
+        centre = (image - bias).clamp(*self.limits)
+        return maps | {
+            "sigma": (deviation.square() + bias.square().mean(1, keepdim=True)).sqrt(),
+            "lower": torch.minimum(centre - half_width, image).clamp(*self.limits),
+            "upper": torch.maximum(centre + half_width, image).clamp(*self.limits),
+        }
+
+
+def scatter(root: Tensor, own_sigma: Tensor) -> Tensor:
+    """Return the geometric mean of the fitted scatter and the model's own σ.
+
+    A few pairs tell the first only roughly, and the second holds on input unlike theirs.
+    """
+    return root.clamp_min(_LEAST_ROOT) * (own_sigma + _LEAST_DEVIATION).sqrt()
+
+
+def _cues(source: Tensor, maps: Tensors) -> Tensor:
+    """Describe each pixel by brightness, detail and doubt: there, and over 3×3 and 9×9 pixels.
+
+    Wider boxes would tell the few subjects apart, and the fit would learn each one's error.
+    """
+    images = [source, maps["image"]]
+    greys = torch.cat([image.mean(1, keepdim=True) for image in images], 1)
+    near = _box(greys, 1)
+    detail = greys - near
+    sizes = _box(torch.cat([detail.abs(), maps["epistemic"], maps["aleatoric"]], 1), 1)
+    filled = _box((10 * greys[:, :1]).tanh(), 1)  # tells the distance from an empty background
+    wide, wide_doubt = _box(torch.cat([near, filled, sizes[:, -1:]], 1), 3).tensor_split([-1], 1)
+    logarithms = (torch.cat([maps["aleatoric"], sizes, wide_doubt], 1) + _LEAST_DEVIATION).log()
+    colours = [image for image in images if image.shape[1] > 1]
+    return torch.cat([greys, near, detail, wide, logarithms, *colours], 1)
+
+
+def _box(planes: Tensor, gap: int) -> Tensor:
+    """Return the mean of 3×3 pixels that lie `gap` apart."""
+    kernel = planes.new_full((planes.shape[1], 1, 3, 3), 1 / 9)
+    padded = F.pad(planes, [gap] * 4, mode="replicate").contiguous(
+        memory_format=torch.channels_last
+    )
+    return F.conv2d(padded, kernel, dilation=gap, groups=planes.shape[1])

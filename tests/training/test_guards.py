@@ -1,0 +1,185 @@
+"""Wrong mappings, copies and collapse: avoided, recovered from, or told."""
+
+import signal
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    Identity,
+    assert_same_run,
+    cells,
+    log_rows,
+    save,
+    tiny_config,
+    train_tiny,
+)
+
+import ugac
+from ugac.data.augmentation import warp
+from ugac.data.dataset import Dataset
+from ugac.data.layout import find_sources
+from ugac.domain import DIRECTIONS
+from ugac.errors import Stopped
+from ugac.progress import Display
+from ugac.training.checkup import FAULTS, Checkup, Health
+from ugac.training.contrast import decide
+from ugac.training.feed import Feed
+from ugac.training.keeping import Keeper
+from ugac.training.step import Step
+
+BRIGHT, FAINT, DARK = (215, 30), (150, 65), (50, 215)  # the greys of cells and of their background
+
+
+def cell_data(folder, target, source=BRIGHT):
+    for index in range(40):
+        save(folder / "trainA" / f"{index}.png", cells(index, *source))
+        save(folder / "trainB" / f"{index}.png", cells(100 + index, *target))
+    return folder
+
+
+def checkup_of(folder):
+    dataset = Dataset.read(find_sources(folder), None, Display(quiet=True))
+    return Checkup(Feed(dataset, tiny_config(), torch.device("cpu")), 32, torch.device("cpu"))
+
+
+def correlation(translator, target):
+    made = [translator(cells(seed, *BRIGHT)).image for seed in range(200, 205)]
+    truths = [cells(seed, *target) for seed in range(200, 205)]
+    return np.corrcoef(np.ravel(made), np.ravel(truths))[0, 1]
+
+
+@pytest.mark.parametrize("target", [FAINT, DARK])
+def test_cells_stay_cells_whether_or_not_the_contrast_reverses(tmp_path, run, capsys, target):
+    translator = train_tiny(cell_data(tmp_path / "data", target), out=run, steps=400, quiet=False)
+    assert correlation(translator, target) > 0.9
+    choice, said = translator.card.choice, capsys.readouterr().err
+    assert choice.faults == ()
+    assert f"Kept the weights of step {choice.step}, which score {choice.score:.3f}." in said
+    assert f"{choice.score:.3f}" in ugac.inspect(run)
+    assert choice.score >= 0.9 * max(row.get("score", 0) for row in log_rows(run))
+
+
+def test_the_user_may_fix_the_contrast(tmp_path, run):
+    data = cell_data(tmp_path / "data", FAINT)
+    translator = train_tiny(data, out=run, steps=20, settings={"contrast": "reversed"})
+    assert correlation(translator, FAINT) < -0.8
+
+
+def test_a_contrast_that_the_data_cannot_tell_is_in_doubt(tmp_path):
+    checkup = checkup_of(cell_data(tmp_path / "data", BRIGHT))
+    right = dict(checkup.sources)
+    wrong = {name: (215 + 30) / 255 - windows for name, windows in right.items()}
+    assert decide({"kept": right, "reversed": wrong}, checkup) == ("kept", False)
+    assert decide({"kept": wrong, "reversed": right}, checkup) == ("reversed", False)
+    assert not decide({"kept": right, "reversed": right}, checkup)[1]
+    for name in DIRECTIONS:  # half of the real windows are negatives
+        checkup.targets[name] = torch.cat([right[name], wrong[name]])
+    assert decide({"kept": right, "reversed": wrong}, checkup)[1]
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda x: (215 - 165 * (255 * x - 30) / 185) / 255, None),
+        (lambda x: 0 * x + 0.5, "same image"),
+        (lambda x: x, "copies its input"),
+        (lambda x: 3 * torch.rand_like(x), "does not look like"),
+    ],
+)
+def test_the_checkup_names_each_fault(tmp_path, change, fault):
+    checkup = checkup_of(cell_data(tmp_path / "data", DARK))
+    health = checkup.health(checkup.outputs({"a_to_b": Identity(change, 1)}))
+    named = [text for bit, text in enumerate(FAULTS) if health.faults >> bit & 1]
+    assert [fault in text for text in named] == [True] * bool(fault)
+    assert (health.score > 0.6) == (fault is None)
+
+
+def test_a_copy_is_no_fault_between_domains_that_look_alike(tmp_path):
+    checkup = checkup_of(cell_data(tmp_path / "data", BRIGHT))
+    assert checkup.health(checkup.sources).faults == 0
+
+
+def test_a_run_that_fails_says_so_wherever_its_model_is_used(tmp_path, run, capsys):
+    data = cell_data(tmp_path / "data", DARK)
+    train_tiny(data, out=run, quiet=False)
+    (fault,) = ugac.load(run).card.choice.faults
+    assert f"Warning: {fault}" in capsys.readouterr().err
+    ugac.translate(run, data / "trainA/0.png", out=tmp_path / "out")
+    assert f"Warning: {fault}" in capsys.readouterr().err
+    assert fault in ugac.inspect(run)
+
+
+@pytest.mark.parametrize(
+    ("structures", "faults", "kept"),
+    [
+        ([0.2, 0.5, 0.45], [0, 0, 0], 3),
+        ([0.5, 0.42, 0.36], [0, 0, 0], 2),  # small losses do not add up unseen
+        ([0.2, 0.9, 0.1], [0, 2, 0], 1),
+        ([0.9, 0.2, 0.19], [2, 0, 0], 3),
+    ],
+)
+def test_the_keeper_prefers_sound_then_good_then_late_weights(structures, faults, kept):
+    keeper = Keeper({"w": torch.zeros(1)})
+    for step, (structure, fault) in enumerate(zip(structures, faults, strict=True), 1):
+        keeper.offer(step, {"w": torch.tensor([step])}, Health(structure, 0.2, fault))
+    assert keeper.step == keeper.weights["w"] == kept
+
+
+@pytest.fixture
+def wreck_at(monkeypatch):
+    """Zero the generators and their average after the given steps."""
+    original = Step.__call__
+
+    def arrange(steps):
+        def call(step, inputs):
+            report = original(step, inputs)
+            if int(inputs.schedule[0]) + 1 in steps:
+                for tensor in step.shipped.state_dict().values():
+                    tensor.zero_()
+                step.average.restart()
+            return report
+
+        monkeypatch.setattr(Step, "__call__", call)
+
+    return arrange
+
+
+def test_a_late_collapse_is_told_and_the_earlier_model_kept(tmp_path, run, wreck_at, capsys):
+    data, options = cell_data(tmp_path / "data", DARK), {"settings": {"contrast": "reversed"}}
+    wreck_at([120])
+    translator = train_tiny(data, out=run, steps=120, quiet=False, **options)
+    assert "Warning: the model collapsed by step 120" in capsys.readouterr().err
+    assert (translator.card.choice.step, translator.card.steps_done) == (108, 120)
+    assert correlation(translator, DARK) > 0.9
+    (run / "model.safetensors").unlink()
+    assert correlation(train_tiny(data, out=run, steps=120, **options), DARK) > 0.9
+
+
+def test_a_run_recovers_from_a_collapse_and_resumes_exactly(tmp_path, run, wreck_at, at_step):
+    data = cell_data(tmp_path / "data", DARK)
+    options = {"steps": 160, "settings": {"contrast": "reversed"}}
+    wreck_at([128])
+    translator = train_tiny(data, out=tmp_path / "whole", **options)
+    assert [row["kept_step"] for row in log_rows(tmp_path / "whole") if "score" in row] == [
+        112,
+        112,
+        144,
+        160,
+    ]
+    assert correlation(translator, DARK) > 0.9
+    at_step([130], lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(Stopped):
+        train_tiny(data, out=run, **options)
+    at_step([], None)
+    train_tiny(data, out=run, **options)
+    assert_same_run(run, tmp_path / "whole")
+
+
+def test_pairs_are_warped_together_and_get_no_new_colours():
+    torch.manual_seed(0)
+    picture = torch.tensor(np.float32(cells(0, *BRIGHT))).expand(8, 1, 32, 32)
+    a, b = warp(torch.cat([picture, 255 - picture], 1), 1).unbind(1)
+    assert torch.equal(a, 255 - b)
+    assert torch.isin(a, picture).all()
+    assert len({image.numpy().tobytes() for image in a}) == 8
