@@ -83,7 +83,7 @@ def test_a_photos_second_view_feeds_sigma_and_leaves_the_image_sharp():
     np.testing.assert_allclose(result.epistemic[0], (ramp - ramp.flip(0)).abs(), atol=1e-5)
 
 
-@pytest.mark.parametrize("passes", [1, 0, 1001])
+@pytest.mark.parametrize("passes", [1, 0, 1001, 2.5, "8"])
 def test_useless_numbers_of_passes_are_refused(passes):
     with pytest.raises(UgacError, match="from 2 to 1,000"):
         ugac.load(random_translator(), passes=passes)

@@ -66,6 +66,14 @@ def test_fingerprints_tell_copies_from_aligned_heads():
     assert not among(fingerprints(heads, every + 30), known).any()
 
 
+@pytest.mark.parametrize("side", [128, 256])
+def test_fingerprints_look_past_an_outline_that_all_share(side):
+    disc = np.hypot(*np.indices((side, side)) - side / 2) < 0.45 * side
+    eyes = (disc * np.random.default_rng(0).normal(0.6, 0.04, (40, side, side)))[..., None]
+    prints = fingerprints(eyes, np.arange(40))
+    assert not among(prints[:20], prints[20:]).any()
+
+
 def windows(pictures):
     return torch.tensor(np.float32(pictures))[:, None] / 255
 

@@ -8,6 +8,7 @@ import pytest
 from helpers import (
     GREY8,
     RGB8,
+    cells,
     discs,
     identity_translator,
     pixels_of,
@@ -122,7 +123,7 @@ def test_the_verdict_tells_intervals_that_fall_short_and_pairs_that_were_used(fi
             "at least 10 independent pairs, .* there are 9. .*--coverage 0.88",
         ),
         (range(12), "{}.tif", 0.95, "95% needs at least 20"),
-        (range(12), "sub-01_{}.tif", 0.9, "there are 1. A volume, a named subject's"),
+        (range(12), "sub-01_{}.tif", 0.9, "there are 1. A volume counts once"),
         (range(12), "{}.tif", 90, "coverage cannot be 90"),
     ],
 )
@@ -136,6 +137,56 @@ def test_copies_of_a_pair_count_once(tmp_path):
     folders = pair_folders(tmp_path, range(12), make=lambda seed: pair(seed % 6))
     with pytest.raises(UgacError, match="there are 6"):
         ugac.calibrate(identity_translator(FLOAT), *folders, quiet=True)
+
+
+def test_a_patients_subfolder_counts_once(tmp_path):
+    for patient in range(4):
+        folders = pair_folders(
+            tmp_path, range(3 * patient, 3 * patient + 3), f"p{patient}/{{}}.tif"
+        )
+    with pytest.raises(UgacError, match="there are 4"):
+        ugac.calibrate(identity_translator(FLOAT), *folders, quiet=True)
+
+
+def test_calibration_keeps_the_passes_that_it_was_given(fitted):
+    first = ugac.calibrate(ugac.load(identity_translator(FLOAT), passes=3), *fitted[1], quiet=True)
+    assert ugac.calibrate(first, *fitted[1], quiet=True).card.calibration.passes == 3
+
+
+@pytest.mark.parametrize(
+    ("truth", "cause"),
+    [
+        (lambda n: pair(n)[1] * (n > 2), r"0\.tif: is blank, but its partner is not"),
+        (lambda n: pair(n)[0], "equal the model's own translations"),
+    ],
+)
+def test_truths_that_are_none_are_refused(tmp_path, truth, cause):
+    folders = pair_folders(tmp_path, range(12), make=lambda n: (pair(n)[0], truth(n)))
+    with pytest.raises(UgacError, match=cause):
+        ugac.calibrate(identity_translator(FLOAT), *folders, quiet=True)
+    with pytest.raises(UgacError, match="overlap"):
+        ugac.calibrate(identity_translator(FLOAT), folders[0], folders[0], quiet=True)
+
+
+def test_a_misaligned_pair_is_named(tmp_path, capsys):
+    folders = pair_folders(tmp_path, range(12))
+    save(folders[1] / "7.tif", np.roll(pair(7)[1], 5, axis=0))
+    ugac.calibrate(identity_translator(FLOAT), *folders)
+    assert (
+        "1 pair(s) err over twice as much, and widen all intervals: 7.tif"
+        in capsys.readouterr().err
+    )
+
+
+def test_folders_in_the_wrong_order_are_refused(tmp_path, run):
+    def negatives(seed):
+        return cells(seed, 200, 30), cells(seed, 60, 220)
+
+    model = train_tiny(*pair_folders(tmp_path / "data", range(30), "{}.png", negatives), out=run)
+    a, b = pair_folders(tmp_path / "pairs", range(40, 50), "{}.png", negatives)
+    with pytest.raises(UgacError, match="B: 100% of its images are unlike"):
+        ugac.calibrate(model, b, a, quiet=True)
+    assert ugac.calibrate(model, b, a, unchecked=True, quiet=True).card.calibration
 
 
 def test_unaligned_namesakes_are_refused(tmp_path):
@@ -244,7 +295,7 @@ def test_the_command_makes_a_model_that_writes_intervals(tmp_path, run, method):
 def test_only_an_earlier_calibration_is_overwritten(fitted, tmp_path):
     identity = identity_translator(FLOAT)
     plain = ugac.load(train_tiny(*fitted[1], out=tmp_path / "run"))
-    fresh = pair_folders(tmp_path / "fresh", range(40, 50))
+    fresh = pair_folders(tmp_path / "fresh", range(40, 50), make=lambda seed: pair(seed, 16))
     for _ in range(2):
         ugac.calibrate(plain, *fresh, out=tmp_path / "new", quiet=True)
     for out in (tmp_path / "run", tmp_path / "run/model.safetensors", fresh[0] / "40.tif"):

@@ -57,7 +57,7 @@ def test_cells_stay_cells_whether_or_not_the_contrast_reverses(tmp_path, run, ca
     assert choice.faults == ()
     assert f"Kept the weights of step {choice.step}, which score {choice.score:.3f}." in said
     assert f"{choice.score:.3f}" in ugac.inspect(run)
-    assert choice.score >= 0.9 * max(row.get("score", 0) for row in log_rows(run))
+    assert {row["step"]: row.get("score") for row in log_rows(run)}[choice.step] == choice.score
 
 
 def test_the_user_may_fix_the_contrast(tmp_path, run):
@@ -92,7 +92,7 @@ def test_the_checkup_names_each_fault(tmp_path, change, fault):
     health = checkup.health(checkup.outputs({"a_to_b": Identity(change, 1)}))
     named = [text for bit, text in enumerate(FAULTS) if health.faults >> bit & 1]
     assert [fault in text for text in named] == [True] * bool(fault)
-    assert (health.score > 0.6) == (fault is None)
+    assert (health.score > 0.5) == (fault is None)
 
 
 def test_a_copy_is_no_fault_between_domains_that_look_alike(tmp_path):
@@ -113,16 +113,16 @@ def test_a_run_that_fails_says_so_wherever_its_model_is_used(tmp_path, run, caps
 @pytest.mark.parametrize(
     ("structures", "faults", "kept"),
     [
-        ([0.2, 0.5, 0.45], [0, 0, 0], 3),
-        ([0.5, 0.42, 0.36], [0, 0, 0], 2),  # small losses do not add up unseen
-        ([0.2, 0.9, 0.1], [0, 2, 0], 1),
-        ([0.9, 0.2, 0.19], [2, 0, 0], 3),
+        ([0.9, 0.5, 0.498, 0.4], [0, 0, 0, 0], 3),  # the first has not settled
+        ([0.2, 0.5, 0.497, 0.493], [0, 0, 0, 0], 3),  # small losses do not add up unseen
+        ([0.2, 0.9, 0.05], [0, 2, 0], 1),
+        ([0.9, 0.9, 0.2], [2, 2, 0], 3),
     ],
 )
 def test_the_keeper_prefers_sound_then_good_then_late_weights(structures, faults, kept):
     keeper = Keeper({"w": torch.zeros(1)})
     for step, (structure, fault) in enumerate(zip(structures, faults, strict=True), 1):
-        keeper.offer(step, {"w": torch.tensor([step])}, Health(structure, 0.2, fault))
+        keeper.offer(step, {"w": torch.tensor([step])}, Health(structure, 0.2, fault), step > 1)
     assert keeper.step == keeper.weights["w"] == kept
 
 

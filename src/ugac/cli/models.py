@@ -116,8 +116,11 @@ def calibrate(
         float, typer.Option(metavar="SHARE", help="Of pixels within their intervals.")
     ] = 0.9,
     passes: Passes = None,
-    paired: Annotated[
-        bool, typer.Option("--paired", help="Skip the test of whether the pairs look aligned.")
+    unchecked: Annotated[
+        bool,
+        typer.Option(
+            "--unchecked", help="Take pairs that look unaligned, or unlike the training images."
+        ),
     ] = False,
     device: Device = "auto",
     quiet: Quiet = False,
@@ -131,7 +134,7 @@ def calibrate(
             out=out,
             coverage=coverage,
             passes=passes,
-            paired=paired,
+            unchecked=unchecked,
             device=device,
             quiet=quiet,
         )

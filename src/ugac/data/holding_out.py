@@ -25,18 +25,13 @@ def subjects_of(
     """Tell whose each volume of both domains is, in terms that the two share if they can."""
     by_header = [_subjects(*side) for side in zip(names, patients, strict=True)]
     by_name = [_subjects(side, [None]) for side in names]
-    return max(by_header, by_name, key=lambda both: bool(set(both[0]) & set(both[1])))
-
-
-def named_subject(name: str) -> str | None:
-    """Return the subject that a file's name tells, in IXI's or BIDS's way."""
-    return match[0] if (match := _SUBJECT.search(name)) else None
+    return max(by_header, by_name, key=lambda both: bool(set(both[0]) & set(both[-1])))
 
 
 def _subjects(names: Sequence[str], patients: Sequence[str | None]) -> list[str]:
     """Go by IXI's or BIDS's names, by DICOM's patient, or by the top folder."""
-    if all(named := [named_subject(name) for name in names]):
-        return list(map(str, named))
+    if all(matches := [_SUBJECT.search(name) for name in names]):
+        return [match[0] for match in matches if match]
     folders = [name.partition("/")[0] for name in names]
     for subjects in (patients, folders):  # a shared placeholder or folder tells nothing
         if all(subjects) and len(set(subjects)) >= _FEWEST_SUBJECTS:

@@ -87,9 +87,15 @@ def fit(subjects: Sequence[Sample], coverage: float) -> ErrorModel:
     rests = [subject.errors - bias for subject, bias in zip(subjects, biases, strict=True)]
     root_weights, roots = ridge.fit([rest.abs().mean(1, keepdim=True).sqrt() for rest in rests])
     scales = [scatter(root, s.sigma)[s.counted] for root, s in zip(roots, subjects, strict=True)]
-    rests = [rest[subject.counted] for rest, subject in zip(rests, subjects, strict=True)]
-
-    deviation = (torch.cat(rests).square().mean() / torch.cat(scales).square().mean()).sqrt()
+    rests, biases, errors = (
+        [rows[subject.counted] for rows, subject in zip(each, subjects, strict=True)]
+        for each in (rests, biases, [subject.errors for subject in subjects])
+    )
+    # σ² sums up to the squared error, though part of the fitted bias is noise.
+    rest, bias, error, scale = (
+        torch.cat(x).square().mean() for x in (rests, biases, errors, scales)
+    )
+    deviation = ((error - bias).maximum(rest / 2) / scale).sqrt()
     scores = [(rest.abs() / scale).numpy() for rest, scale in zip(rests, scales, strict=True)]
     return replace(
         model,

@@ -64,6 +64,7 @@ class Cases:
     pairs: int
     notes: list[str] = field(default_factory=list)  # how the files were understood
     problems: list[str] = field(default_factory=list)  # files that had to be left out
+    patients: dict[str, str | None] = field(default_factory=dict)  # of the inputs' files, in DICOM
 
     @classmethod
     def read(
@@ -109,7 +110,9 @@ class Cases:
                 f"{len(apart)} scan(s), such as {apart[0].name}, do not overlay their namesakes."
             )
         problems = list(dict.fromkeys(problems + pairing.problems))
-        return cls(sides[0], sides[1], (sides[0], sides[1]), len(pairing.pairs), notes, problems)
+        patients = {case_name(p, sources[0].folder): f.profile.subject for p, f in files[0].items()}
+        both = sides[0], sides[1]
+        return cls(*both, both, len(pairing.pairs), notes, problems, patients)
 
     def truth(self, index: int) -> Pixels | None:
         return self.targets[index] if index < self.pairs else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from ugac.image import Pixels
 from ugac.metrics.alignment import look_unrelated
 
 _BLANK_SHARE = 0.05  # of the contrast of the domain's fuller images
+
+Key = TypeVar("Key")
 
 
 class Pairing:
@@ -50,7 +53,7 @@ class Pairing:
         self, first: Images, second: Images, named: Mapping[Path, Path]
     ) -> tuple[Images, Images]:
         """Leave out empty slices, on which a copy's boundless PSNR would outweigh all others."""
-        blank_first, blank_second = _blank(first), _blank(second)
+        blank_first, blank_second = blank(first), blank(second)
         both = {p: q for p, q in named.items() if p in blank_first and q in blank_second}
         gone_first = blank_first - named.keys() | both.keys()
         gone_second = blank_second - set(named.values()) | set(both.values())
@@ -84,7 +87,7 @@ def _middles(images: Images, paths: Iterable[Path]) -> list[Pixels]:
     return [images[path][len(images[path]) // 2] for path in paths]
 
 
-def _blank(images: Images) -> set[Path]:
+def blank(images: Mapping[Key, Pixels]) -> set[Key]:
     spreads = {path: float(image.max()) - float(image.min()) for path, image in images.items()}
     least = _BLANK_SHARE * np.quantile(list(spreads.values()), 0.9)
     return {path for path, spread in spreads.items() if spread < least}

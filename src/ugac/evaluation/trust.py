@@ -19,9 +19,10 @@ from ugac.settings import Settings
 SIGMAS = {"model": "the model's", "brightness": "brightness alone", "constant": "a constant"}
 _NOISE_LEVELS = 0, 1, 2
 _USUAL_COVERAGE = 0.9
-_PIXELS = 2**20
+_VALUES = 2**20
 _LEAST_PIXELS = 256  # of an image
 _LEAST_BRIGHTNESS = 0.05
+_ROUNDING = 1e-6  # of a truth that lies at the end of its range, as an interval's end may
 
 
 class SigmaScores(Settings):
@@ -43,6 +44,7 @@ class Trial(Settings):
     brightness: SigmaScores
     constant: SigmaScores
     best_sparsification: list[float]  # by the error itself
+    coverage_by_file: list[float]
 
 
 class UncertaintyScores(Settings):
@@ -70,15 +72,20 @@ def _score_sigma(judge: Judge, model: Translator, reverse: bool) -> UncertaintyS
         return None
     nominal = calibration.coverage if calibration else _USUAL_COVERAGE
     passes, rng = model.passes(reverse=reverse), np.random.default_rng(0)
+    files = {i: number for number, own in enumerate(cases.inputs.files().values()) for i in own}
     parts: dict[int, list[Maps]] = defaultdict(list)
     with judge.display.bar("Scoring σ", cases.pairs) as advance:
         for index in range(cases.pairs):
             slab, truth = cases.inputs.slab(index, model.context), cases.targets[index]
             shown = foreground(cases.inputs[index], truth)
-            wanted = thinned(shown, max(_PIXELS // cases.pairs, _LEAST_PIXELS), rng)
+            wanted = thinned(
+                shown, max(_VALUES // truth.shape[2] // cases.pairs, _LEAST_PIXELS), rng
+            )
             for level in _NOISE_LEVELS:
                 maps = middle_maps(passes, judge.damaged(slab, "gaussian", level), wanted)
-                parts[level].append(maps | {"truth": truth[wanted]})
+                parts[level].append(
+                    maps | {"truth": truth[wanted], "file": np.full(wanted.sum(), files[index])}
+                )
             advance()
     strengths = (0, *PERTURBATIONS["gaussian"].strengths)
     pooled = ({k: np.concatenate([m[k] for m in each]) for k in each[0]} for each in parts.values())
@@ -109,7 +116,8 @@ def _trial(maps: Maps, noise: float, nominal: float) -> Trial:
     image, truth, sigma = maps["image"], maps["truth"], maps["sigma"]
     half_width = NormalDist().inv_cdf((1 + nominal) / 2) * sigma
     lower, upper = maps.get("lower", image - half_width), maps.get("upper", image + half_width)
-    coverage = float(((lower <= truth + 1e-6) & (truth - 1e-6 <= upper)).mean())
+    covered = ((lower <= truth + _ROUNDING) & (truth - _ROUNDING <= upper)).mean(axis=1)
+    coverage = float(covered.mean())
     width, misses = float((upper - lower).mean()), np.abs(image - truth)
     errors = np.sqrt(np.square(misses).mean(axis=1))
     best = sparsification(errors, errors)
@@ -136,4 +144,5 @@ def _trial(maps: Maps, noise: float, nominal: float) -> Trial:
         brightness=rival(image.mean(axis=1, keepdims=True).clip(0) + _LEAST_BRIGHTNESS),
         constant=rival(np.ones_like(sigma)),
         best_sparsification=best.tolist(),
+        coverage_by_file=(np.bincount(maps["file"], covered) / np.bincount(maps["file"])).tolist(),
     )

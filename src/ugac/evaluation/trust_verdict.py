@@ -1,6 +1,7 @@
 """What a model's σ, flags and history mean, in sentences."""
 
 from collections.abc import Iterator
+from statistics import fmean, pstdev
 
 from ugac.evaluation.cases import Cases
 from ugac.evaluation.leaks import seen_files
@@ -8,8 +9,8 @@ from ugac.evaluation.trust import Trust, UncertaintyScores
 from ugac.evaluation.verdict import Finding
 from ugac.inference.model_file import Model, ModelCard
 
-_COVERAGE_SLACK = 0.02
 _RANKING_LEAD = 0.02
+_LEAST_CORRELATION = 0.15
 _MOST_FLAGGED = 0.2
 _FLATTERED = {"training": ("trained", "its scores"), "calibration": ("calibrated", "its σ")}
 
@@ -37,11 +38,11 @@ def findings(trust: Trust, card: ModelCard) -> list[Finding]:
 def _of_sigma(scores: UncertaintyScores) -> Iterator[Finding]:
     clean, noisy = scores.levels[:2]
     own, rival = clean.model.spearman, clean.brightness.spearman
-    better = own > max(rival, 0) + _RANKING_LEAD
+    better = own > max(rival + _RANKING_LEAD, _LEAST_CORRELATION)
     yield Finding(
         "good" if better else "caution",
-        f"σ ranks errors {'better' if better else 'hardly better, if at all,'} than brightness.",
-        f"Spearman's correlation with the error is {own:.2f}, against {rival:.2f}.",
+        "σ ranks errors better than brightness." if better else "σ ranks errors poorly.",
+        f"Spearman's correlation with the error is {own:.2f}, against brightness's {rival:.2f}.",
     )
     covered = (
         f"{clean.model.coverage:.0%} of the foreground, and {noisy.model.coverage:.0%} under "
@@ -50,10 +51,12 @@ def _of_sigma(scores: UncertaintyScores) -> Iterator[Finding]:
     if not scores.calibrated:
         yield Finding("caution", "σ is not calibrated.", f"±1.645 σ covers {covered}")
         return
-    holds = clean.model.coverage >= scores.nominal_coverage - _COVERAGE_SLACK
+    files = clean.coverage_by_file  # the promise is of their mean, which a few tell only roughly
+    holds = fmean(files) + 2 * pstdev(files) / len(files) ** 0.5 >= scores.nominal_coverage
     yield Finding(
         "good" if holds else "bad",
         f"The {100 * scores.nominal_coverage:g}% intervals {'hold' if holds else 'fall short'}.",
-        f"They cover {covered} They are {clean.model.width:.2f} of the range wide, and constant "
-        f"ones would be {clean.constant.width:.2f}.",
+        f"They cover {covered} The worst file gets {min(files):.0%}. They are "
+        f"{clean.model.width:.2f} of the range wide; constant ones would be "
+        f"{clean.constant.width:.2f}.",
     )

@@ -85,9 +85,11 @@ class ModelCard(Settings):
                 )
         elif passes is None:
             usual = _DROPOUT_PASSES if dropout else usual
-        elif not 2 <= passes <= _MOST_PASSES:
-            raise UgacError(f"passes cannot be {passes}. Give a number from 2 to {_MOST_PASSES:,}.")
-        return Views(self.turned_view, self.dither, passes or usual, dropout, self.slices)
+        elif passes not in range(2, _MOST_PASSES + 1):
+            raise UgacError(
+                f"passes cannot be {passes!r}. Give a number from 2 to {_MOST_PASSES:,}."
+            )
+        return Views(self.turned_view, self.dither, int(passes or usual), dropout, self.slices)
 
     def domains(self, direction: Direction) -> tuple[Domain, Domain]:
         """Return the source and the target."""

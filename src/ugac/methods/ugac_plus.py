@@ -68,7 +68,7 @@ class UgacPlus(TwoWay):
         scan, small = preset == "scan", size == "small"
         widths, blocks = _NETWORKS["scan" if scan else "photo", size]
         for_scans = {
-            "structure_weight": 0.6,
+            "structure_weight": 1.5,
             "structure_burst": 5.0,
             "structure_start_step": 100 if small else 200,
             "brightness_weight": 0.15,

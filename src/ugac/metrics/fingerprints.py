@@ -14,8 +14,9 @@ from torch.nn import functional as F
 from ugac.arrays import Array, Pixels
 
 _BITS = 256
-_MOST_DIFFERENT_BITS = 20  # a correlation of 0.97; aligned brains of two people reach about 0.8
+_MOST_DIFFERENT_BITS = 24  # a correlation of 0.96
 _THUMBNAIL = 32
+_FAINT = 0.35  # of the usual detail; what is weaker stays weak, since saving anew changes it
 _SAMPLED_SIDE = 128
 _SLICES_AT_ONCE = 256
 
@@ -28,8 +29,7 @@ def fingerprints(image: Array, chosen: Pixels) -> Tensor:
         numbers = chosen[start : start + _SLICES_AT_ONCE]
         read = image[slice(numbers[0], numbers[-1] + 1), rows, columns][numbers - numbers[0]]
         grey = torch.from_numpy(read.mean(axis=3, dtype=np.float32))[:, None]
-        small = F.adaptive_avg_pool2d(grey, _THUMBNAIL)
-        detail = small - F.avg_pool2d(small, 3, 1, 1, count_include_pad=False)
+        detail = _even_detail(F.adaptive_avg_pool2d(grey, _THUMBNAIL))
         parts.append(np.packbits((detail.flatten(1) @ _directions() > 0).numpy(), axis=1))
     return torch.from_numpy(np.concatenate(parts))
 
@@ -40,6 +40,17 @@ def among(prints: Tensor, known: Tensor) -> Pixels:
     for part in known.split(4 * _SLICES_AT_ONCE):
         found |= (signs @ _signs(part).T >= _BITS - 2 * _MOST_DIFFERENT_BITS).any(1)
     return found.numpy()
+
+
+def _even_detail(thumbnails: Tensor) -> Tensor:
+    """Return detail at one strength throughout, or an outline that all share would outweigh it."""
+
+    def blurred(planes: Tensor) -> Tensor:
+        return F.avg_pool2d(planes, 3, 1, 1, count_include_pad=False)
+
+    detail = thumbnails - blurred(thumbnails)
+    energy = detail.square()
+    return detail / (blurred(energy) + _FAINT**2 * energy.mean((2, 3), keepdim=True) + 1e-30).sqrt()
 
 
 def _signs(prints: Tensor) -> Tensor:

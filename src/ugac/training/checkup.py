@@ -40,7 +40,7 @@ class Health:
     @property
     def score(self) -> float:
         """A copy wins on structure and a memorized image on realism, so neither counts alone."""
-        return max(self.structure, 0) ** 0.5 / (1 + self.distance)
+        return max(self.structure, 0) / (1 + self.distance)
 
 
 class Checkup:

@@ -22,6 +22,7 @@ from ugac.training.step import Step
 
 _NORMALIZING_WINDOWS = 32
 _FIRST_JUDGED_STEP = 100
+_SETTLING_SHARE, _SETTLING_STEPS = 0.25, 600
 _CONTRAST_IN_DOUBT = (
     "Kept and reversed contrast looked about equally real, so objects and background may be "
     "swapped. If the run's samples show that, train with --pairs, or --set contrast=kept or "
@@ -57,14 +58,14 @@ class Curator:
                 update_bn(windows.split(self._config.data.batch), net, self._step.device)
         return nets
 
-    def review(self, nets: Generators, done: int, display: Display) -> dict[str, float]:
+    def review(self, nets: Generators, done: int, steps: int, display: Display) -> dict[str, float]:
         """Keep the weights if they are good, and go back to the kept ones after a collapse."""
         keeper = self._keeper
         if not keeper or done < _FIRST_JUDGED_STEP:
             return {}
         health = self.checkup.health(self.checkup.outputs(nets))
-        keeper.offer(done, _together(nets).state_dict(), health)
-        if keeper.collapsed(health):
+        settled = done >= max(_SETTLING_SHARE * steps, _SETTLING_STEPS)
+        if keeper.offer(done, _together(nets).state_dict(), health, settled):
             display.say(
                 f"Warning: the model collapsed by step {done}; its score went from "
                 f"{keeper.health.score:.3f} to {health.score:.3f}. Back to the weights of step "
@@ -97,7 +98,7 @@ class Curator:
         return Model(card, nets, references, fingerprints={"training": dossier.fingerprints})
 
     def _chosen(self, done: int, steps: int) -> tuple[Generators, Choice | None]:
-        """Return the newest weights, unless earlier ones were clearly better; and their verdict."""
+        """Return the newest weights, unless earlier ones were better; and their verdict."""
         nets, keeper, step = self.averaged(), self._keeper, done
         if keeper and keeper.step:
             health = keeper.health

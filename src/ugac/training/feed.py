@@ -13,6 +13,9 @@ from ugac.data.sampling import Windows
 from ugac.training.config import RunConfig
 from ugac.training.step import Inputs
 
+_FEWEST_SAMPLED = 16
+_MOST_SAMPLED_VALUES = 2**26  # of a domain
+
 
 def seed_torch(seed: int, device: torch.device) -> None:
     """Seed the host and `device` alone; `torch.manual_seed` visits every backend, slowly."""
@@ -26,6 +29,7 @@ class Feed:
         self._config = config
         self._device = device
         crop, slices = config.data.crop, config.data.slices
+        self._values = max(dataset.a.domain.channels, dataset.b.domain.channels) * slices * crop**2
         self.training: list[Windows] = []
         self.shown: list[Windows] = []  # held out, unless a domain has too few images to spare one
         splits = dataset.splits(config.data.held_out)
@@ -37,9 +41,15 @@ class Feed:
     def sample(self, most: int = 256) -> tuple[Tensor, Tensor]:
         """Return many windows of A and of B as training shows them; the same on every call."""
         seed_torch(self._config.seed, self._device)
-        rng = np.random.default_rng(self._config.seed)
+        rng, fitting = (
+            np.random.default_rng(self._config.seed),
+            _MOST_SAMPLED_VALUES // self._values,
+        )
+        most = min(most, max(fitting, _FEWEST_SAMPLED))
         a, b = (
-            self._config.data.augment(windows.random(min(max(len(windows), 16), most), rng))
+            self._config.data.augment(
+                windows.random(min(max(len(windows), _FEWEST_SAMPLED), most), rng)
+            )
             for windows in self.training
         )
         return a, b

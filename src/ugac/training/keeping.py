@@ -9,9 +9,8 @@ from ugac.methods.base import Tensors
 from ugac.training.checkpoint import load_state
 from ugac.training.checkup import Health
 
-# A score without pairs is rough, and later weights are better more often than not.
-_TOLERANCE = 0.9
-_COLLAPSE = 0.6
+_TOLERANCE = 0.99  # of two that score alike, the later weights have had more training
+_COLLAPSE = 0.5
 
 
 class Keeper:
@@ -41,20 +40,23 @@ class Keeper:
         """Tell whether the weights last offered were worse than the kept ones."""
         return bool(self._notes["passed_over"])
 
-    def offer(self, step: int, weights: Mapping[str, Tensor], health: Health) -> None:
-        best = self._notes["best"].item()
-        if self.step and bool(health.faults) != bool(self.health.faults):
-            taken, best = not health.faults, best if health.faults else 0
-        else:
-            taken = health.score >= _TOLERANCE * best
+    def offer(
+        self, step: int, weights: Mapping[str, Tensor], health: Health, settled: bool
+    ) -> bool:
+        """Keep the weights if they are good; return whether the run has collapsed.
+
+        Until a run has `settled`, its losses change too much for a score to set the bar.
+        """
+        kept, best = self.health, self._notes["best"].item()
+        sound_before = self.step > 0 and not kept.faults
+        collapsed = sound_before and (health.faults > 0 or health.score < _COLLAPSE * kept.score)
+        if not sound_before and not health.faults:
+            best = 0
+        taken = not collapsed and health.score >= _TOLERANCE * best
         self._notes["passed_over"].fill_(not taken)
         if taken:
             load_state(self.weights, weights)
-            notes = vars(health) | {"step": step, "best": max(best, health.score)}
+            notes = vars(health) | {"step": step, "best": max(best, health.score * settled)}
             for name, value in notes.items():
                 self._notes[name].fill_(value)
-
-    def collapsed(self, health: Health) -> bool:
-        """Tell whether a run has fallen from sound weights too far to go on from where it is."""
-        kept = self.health
-        return not kept.faults and (bool(health.faults) or health.score < _COLLAPSE * kept.score)
+        return collapsed

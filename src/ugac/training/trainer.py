@@ -2,6 +2,7 @@
 
 import signal
 import time
+from bisect import bisect
 from datetime import timedelta
 from statistics import median
 
@@ -71,9 +72,9 @@ class Trainer:
         end = time.perf_counter() + seconds
         step_seconds = self.time_step(min(seconds / 40, 10))
         # The margin is for sheets and checkpoints.
-        steps = int(0.96 * (end - time.perf_counter()) / step_seconds)
-        steps -= trial_cost(self.config, steps)
-        self.config = self.config.model_copy(update={"steps": min(max(steps, 1), MOST_STEPS)})
+        budget = 0.96 * (end - time.perf_counter()) / step_seconds
+        steps = bisect(range(1, MOST_STEPS), budget, key=lambda n: n + trial_cost(self.config, n))
+        self.config = self.config.model_copy(update={"steps": max(steps, 1)})
 
     def state(self) -> Tensors:
         names = (f"log.{name}" for name in self._runner.names)
@@ -152,7 +153,7 @@ class Trainer:
     def _review(self, folder: RunFolder, done: int) -> dict[str, float]:
         nets, path = self._curator.averaged(), folder.samples / f"step-{done:09d}.png"
         row = write_samples(path, nets, self._feed.shown, self.config.data.slices, self._device)
-        return row | self._curator.review(nets, done, self._display)
+        return row | self._curator.review(nets, done, self.config.steps, self._display)
 
     def _require_progress(self, done: int) -> None:
         failures = int(self._step.failures_in_a_row)
