@@ -38,6 +38,11 @@ class Health:
     faults: int  # a bit for each of `FAULTS`
 
     @property
+    def idles(self) -> bool:
+        """Tell whether the output is constant or a copy; more training mends neither."""
+        return bool(self.faults & 0b11)
+
+    @property
     def score(self) -> float:
         """A copy wins on structure and a memorized image on realism, so neither counts alone."""
         return max(self.structure, 0) / (1 + self.distance)

@@ -66,7 +66,7 @@ def decide(
     outputs: dict[Contrast, dict[Direction, Tensor]], checkup: Checkup
 ) -> tuple[Contrast, bool]:
     """Return the contrast whose trial went better, and whether that is in doubt."""
-    faulty = [bool(checkup.health(outputs[contrast]).faults) for contrast in _CONTRASTS]
+    faulty = [checkup.health(outputs[contrast]).idles for contrast in _CONTRASTS]
     if sum(faulty) == 1:
         return _CONTRASTS[faulty.index(False)], False
     judges = {name: PolarityDistance(real) for name, real in checkup.targets.items()}
