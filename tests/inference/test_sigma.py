@@ -29,12 +29,13 @@ from ugac.nets.layers import ChannelDropout, seeded_dropout
 from ugac.showcase.phantom import phantom
 
 FLOAT = Domain(channels=1, dtype="float32", low=0, high=2)
+TWO_VIEWS = {"turned_view": True, "dither": 0.02}
 SCAN = blobs(0, (32, 32), top=65535, dtype=np.uint16)
 
 
 @pytest.mark.parametrize("settings", [None, CascadeSettings(width=2)])
 def test_the_variances_add_up(settings):
-    result = random_translator(GREY16, FLOAT, settings)(SCAN)
+    result = ugac.load(random_translator(GREY16, FLOAT, settings), passes=2)(SCAN)
     np.testing.assert_allclose(result.aleatoric, gennorm.std(result.beta, 0, result.alpha), 1e-4)
     assert result.epistemic.mean() > 0
     np.testing.assert_allclose(result.sigma, np.hypot(result.aleatoric, result.epistemic), 1e-5)
@@ -65,20 +66,24 @@ def test_seeded_dropout_drops_whole_channels_at_its_rate_and_keeps_the_mean():
     assert torch.equal(layer(ones), ones)
 
 
-@pytest.mark.parametrize("card", [{}, {"turned_view": True, "dither": 0.02}])
-@pytest.mark.parametrize(("passes", "expected"), [(None, 2), (6, 6)])
+@pytest.mark.parametrize(
+    ("card", "passes", "expected"),
+    [({}, None, 1), ({}, 6, 6), (TWO_VIEWS, None, 2), (TWO_VIEWS, 6, 6)],
+)
 def test_a_translation_costs_its_passes_and_no_more(card, passes, expected):
     seen = []
     translator = with_card(
         identity_translator(GREY16, change=lambda x: seen.append(x) or x), **card
     )
-    ugac.load(translator, passes=passes)(SCAN)
+    assert (ugac.load(translator, passes=passes)(SCAN).epistemic is None) == (expected == 1)
     assert len({x.numpy().tobytes() for x in seen}) == len(seen) == expected
 
 
 def test_a_photos_second_view_feeds_sigma_and_leaves_the_image_sharp():
     ramp = torch.linspace(0, 0.2, 32)
-    result = identity_translator(GREY16, FLOAT, change=lambda x: x + ramp)(SCAN)
+    result = ugac.load(identity_translator(GREY16, FLOAT, change=lambda x: x + ramp), passes=2)(
+        SCAN
+    )
     np.testing.assert_allclose(result.image, 2 * (SCAN / 65535 + ramp.numpy()), atol=1e-5)
     np.testing.assert_allclose(result.epistemic[0], (ramp - ramp.flip(0)).abs(), atol=1e-5)
 
@@ -86,7 +91,7 @@ def test_a_photos_second_view_feeds_sigma_and_leaves_the_image_sharp():
 @pytest.mark.parametrize("passes", [1, 0, 1001, 2.5, "8"])
 def test_useless_numbers_of_passes_are_refused(passes):
     with pytest.raises(UgacError, match="from 2 to 1,000"):
-        ugac.load(random_translator(), passes=passes)
+        ugac.load(with_card(random_translator(), **TWO_VIEWS), passes=passes)
 
 
 def test_each_domains_gain_doubt_grows_with_its_brightness():

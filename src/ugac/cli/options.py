@@ -20,7 +20,7 @@ Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 Reverse = Annotated[bool, typer.Option("--reverse", help="Translate from B to A.")]
 Passes = Annotated[
     int | None,
-    typer.Option(metavar="N", help="Views or dropout passes behind σ. Default: 2; 50 for ugac."),
+    typer.Option(metavar="N", help="Views or dropout passes behind σ. Default: by the model."),
 ]
 Swap = Annotated[bool, typer.Option("--swap", help="Exchange the domains A and B.")]
 Preset = Annotated[

@@ -76,6 +76,7 @@ class Examples:
         if model.card.heads:
             row["alpha"] = heat(maps["alpha"] / FULL_ERROR)
             row["beta"] = heat(np.interp(maps["beta"], BETA_RANGE, (0, 1)))
+        if all(other.views.passes > 1 for other in self._models.values() if other.card.has_sigma):
             row["epistemic"] = heat(maps["epistemic"] / FULL_ERROR)
         row["sigma"] = heat(maps["sigma"] / FULL_ERROR)
         if (truth := self._cases.truth(index)) is not None:

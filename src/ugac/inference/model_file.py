@@ -74,22 +74,23 @@ class ModelCard(Settings):
 
     def views(self, passes: int | None) -> Views:
         """Return how to look at input in so many passes; None is the model's usual number."""
+        fewest = 2 if self.turned_view or self.dither else 1
         dropout = self.heads and getattr(self.generator, "dropout", 0) > 0
-        usual = 2 if self.heads or self.turned_view or self.dither else 1
-        if self.calibration:
-            usual = self.calibration.passes
-            if passes not in (None, usual):
-                raise UgacError(
-                    f"this model's intervals hold for {usual} passes, not {passes}. "
-                    "Leave out --passes, or calibrate again with it."
-                )
-        elif passes is None:
-            usual = _DROPOUT_PASSES if dropout else usual
-        elif passes not in range(2, _MOST_PASSES + 1):
+        if self.calibration and passes not in (None, self.calibration.passes):
             raise UgacError(
-                f"passes cannot be {passes!r}. Give a number from 2 to {_MOST_PASSES:,}."
+                f"this model's intervals hold for {self.calibration.passes} passes, not {passes}. "
+                "Leave out --passes, or calibrate again with it."
             )
-        return Views(self.turned_view, self.dither, int(passes or usual), dropout, self.slices)
+        if passes is None:
+            usual = _DROPOUT_PASSES if dropout else fewest
+            passes = self.calibration.passes if self.calibration else usual
+        if passes not in range(fewest, _MOST_PASSES + 1):
+            raise UgacError(
+                f"passes cannot be {passes!r}. Give a number from {fewest} to {_MOST_PASSES:,}."
+            )
+        return Views(
+            self.turned_view, self.dither, int(passes), dropout and passes > 1, self.slices
+        )
 
     def domains(self, direction: Direction) -> tuple[Domain, Domain]:
         """Return the source and the target."""

@@ -151,7 +151,9 @@ class Translator:
             source = source.model_copy(update={"scaling": "fitted"})
         scaled = Converted(admit(pixels, source), source.scale)
         pieces = self.passes(reverse=reverse).pieces(scaled)
-        in_units = ((region, _in_units(maps, target)) for region, maps in pieces)
+        unknown = {"epistemic": self.views.passes == 1, "aleatoric": not self.card.heads}
+        known = ((at, {k: v for k, v in maps.items() if not unknown.get(k)}) for at, maps in pieces)
+        in_units = ((region, _in_units(maps, target)) for region, maps in known)
         maps = {}
         for name, values in gathered(in_units, pixels.shape, np.empty).items():
             channels = values.shape[3] > 1 or (keep_axis and name in _IMAGES)

@@ -46,8 +46,7 @@ def calibrate(
     if out is not None:
         _require_free(Path(out), model)
     card = given.card.model_copy(update={"calibration": None})
-    if passes is None and given.views != card.views(None):
-        passes = given.views.passes
+    passes = given.views.passes if passes is None else passes
     plain = Translator(replace(given.model, card=card, error_models={}), given.device.type, passes)
     plain.caution(display)
 
