@@ -1,10 +1,16 @@
 """The `ugac` command: parse, call the Python function, print."""
 
+import os
 from typing import Annotated
 
 import typer
 
 from ugac.cli import models, studies
+from ugac.cli.allocator import keep_freed_memory
+from ugac.cli.options import plain_errors
+from ugac.errors import UgacError
+
+_SHARED = "train", "translate"
 
 app = typer.Typer(
     help="Unpaired image-to-image translation with per-pixel uncertainty.",
@@ -29,8 +35,14 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def main(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    keep_freed_memory()
+    if "TORCHELASTIC_RUN_ID" in os.environ and context.invoked_subcommand not in _SHARED:
+        with plain_errors():
+            raise UgacError(
+                f"only {' and '.join(_SHARED)} share out their work. Leave out torchrun."
+            )

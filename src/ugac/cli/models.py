@@ -89,6 +89,7 @@ def train(
             swap=swap,
             config=config,
             settings=dict(map(assignment, assignments or ())),
+            distributed=True,
             quiet=quiet,
         )
 
@@ -147,11 +148,26 @@ def translate(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Gets images/, sigma/, summary.csv.")],
     reverse: Reverse = False,
     passes: Passes = None,
+    precision: Annotated[
+        str,
+        typer.Option(
+            metavar="float32|bfloat16",
+            help="bfloat16 is faster where the hardware has it, and good for 8 bits.",
+        ),
+    ] = "float32",
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
     """Translate images, each with a map of its uncertainty."""
     with plain_errors():
         ugac.translate(
-            model, inputs, out=out, reverse=reverse, passes=passes, device=device, quiet=quiet
+            model,
+            inputs,
+            out=out,
+            reverse=reverse,
+            passes=passes,
+            precision=precision,
+            distributed=True,
+            device=device,
+            quiet=quiet,
         )

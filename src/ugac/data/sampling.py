@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ugac.arrays import Array, as_planes, slices, spread
+from ugac.arrays import ALL, Array, as_planes, slices, spread
 from ugac.image import Pixels
 
 _MOST_DRAWS = 100
@@ -40,15 +40,17 @@ class Windows:
     def __len__(self) -> int:
         return int(self._counts.sum())
 
-    def random(self, count: int, rng: np.random.Generator) -> Tensor:
+    def random(self, count: int, rng: np.random.Generator, share: slice = ALL) -> Tensor:
         """Draw images, without repeats where there are enough, and a slice and a window in each.
 
-        A batch of nothing but background is drawn again: batch norm's gradients overflow on it.
+        Only the `share` of them is read. A batch of nothing but background is drawn again: batch
+        norm's gradients overflow on it.
         """
         for _ in range(_MOST_DRAWS):
             indices = rng.choice(len(self._parts), count, replace=count > len(self._parts))
             corners = rng.integers(self._slack[indices] + 1)
-            batch = self._cut(indices, rng.integers(self._counts[indices]), corners)
+            numbers = rng.integers(self._counts[indices])
+            batch = self._cut(indices[share], numbers[share], corners[share])
             if any((window != window[:, :1, :1]).any() for window in batch):
                 break
         return batch

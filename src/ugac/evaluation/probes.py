@@ -37,5 +37,5 @@ def middle_maps(passes: Passes, slab: Pixels, wanted: Pixels) -> Maps:
             places.append((rows.start + y) * wanted.shape[1] + columns.start + x)
             for name, values in maps.items():
                 parts[name].append(values[middle - depths.start, y, x])
-    order = np.concatenate(places).argsort()
+    _, order = np.unique(np.concatenate(places), return_index=True)  # pieces may repeat
     return {name: np.concatenate(values)[order] for name, values in parts.items()}

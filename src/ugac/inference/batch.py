@@ -1,7 +1,7 @@
 """Translating files and folders."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from pathlib import Path
@@ -11,18 +11,21 @@ import numpy as np
 import torch
 
 from ugac.arrays import Array, in_file_order
+from ugac.devices import pick_device
 from ugac.errors import UgacError, listing
 from ugac.image import Writer
 from ugac.inference.familiarity import is_flagged
+from ugac.inference.model_file import ModelCard
 from ugac.inference.naming import Job, plan_jobs
 from ugac.inference.translator import Translator, load
 from ugac.io import read_image
 from ugac.io.atomic import writing
 from ugac.io.summary import BOUNDS, IMAGES, SIGMA, SUMMARY, Outcome, count_listed, update_summary
 from ugac.progress import Display
+from ugac.world import joined
 
-# One file in the network, while another is read or written.
-_FILES_IN_FLIGHT = 2
+# One file is in the network while others are read or written. A GPU outruns several readers.
+_FILES_IN_FLIGHT = 2, 6
 
 
 def translate(
@@ -32,56 +35,30 @@ def translate(
     out: str | PathLike[str],
     reverse: bool = False,
     passes: int | None = None,
+    precision: str | None = None,
     device: str = "auto",
+    distributed: bool = False,
     quiet: bool = False,
 ) -> list[Outcome]:
     """Translate files and folders into `out`: `images/`, `sigma/` and `summary.csv`.
 
     A calibrated model adds `lower/` and `upper/`, and an uncalibrated baseline has no `sigma/`.
-    A bad file does not stop the rest; once they are written, a `UgacError` names it.
+    A bad file does not stop the rest; once they are written, a `UgacError` names it. With
+    `distributed`, all of torchrun's processes make this call, and share out the files.
     """
-    translator = load(model, device=device, passes=passes)
     given = [inputs] if isinstance(inputs, str | PathLike) else inputs
-    folder, display, card = Path(out), Display(quiet), translator.card
-    target, calibrated = translator.domains(reverse=reverse)[1], card.calibration is not None
-    jobs = plan_jobs([Path(path) for path in given], folder, display)
-    if not calibrated and (stale := [name for name in BOUNDS if any((folder / name).glob("*"))]):
-        raise UgacError(
-            f"{folder / stale[0]}: holds a calibrated model's intervals, which would pass for "
-            "this one's. Choose another --out."
-        )
-    translator.caution(display)
-    network = Lock()
-
-    if replaced := count_listed(folder, [job.name.as_posix() for job in jobs]):
-        display.say(f"Replacing {replaced} earlier translation(s) of the same name in {folder}.")
-
-    def run(job: Job) -> Outcome:
-        try:
-            image = read_image(job.source, job.parts)
-            with network:
-                maps, unfamiliarity = translator.translate_image(image, reverse=reverse)
-            _write(maps, image.writer, folder, job.stem, target.modality)
-            mean_sigma = _mean(maps["sigma"]) if "sigma" in maps else None
-            flagged = is_flagged(unfamiliarity)
-            return Outcome(
-                job.name.as_posix(), "ok", mean_sigma, unfamiliarity, flagged, calibrated
-            )
-        except UgacError as error:
-            return Outcome(job.name.as_posix(), f"error: {error}")
-        except (MemoryError, torch.OutOfMemoryError):
-            return Outcome(job.name.as_posix(), "error: does not fit in memory. Split the image.")
-
-    outcomes: list[Outcome] = []
-    update_summary(folder, outcomes)  # marks the folder as ours, should this call be cut short
-    with (
-        ThreadPoolExecutor(_FILES_IN_FLIGHT) as pool,
-        display.bar("Translating", len(jobs)) as tick,
-    ):
-        for outcome in pool.map(run, jobs):
-            outcomes.append(outcome)
-            tick()
-    update_summary(folder, outcomes)
+    paths, folder = [Path(path) for path in given], Path(out)
+    where = model.device if isinstance(model, Translator) else pick_device(device)
+    with joined(where, wanted=distributed) as world:
+        display = Display(quiet or not world.leads)
+        translator = load(model, device=device, passes=passes, precision=precision)
+        translator.domains(reverse=reverse)  # a one-way model refuses before anything is written
+        jobs = world.lead(lambda: _begin(translator.card, paths, folder, display))
+        translator.caution(display)
+        own = _run(translator, jobs[world.rank :: world.size], folder, reverse, display)
+        shares = world.gather(own)
+        outcomes = [shares[index % world.size][index // world.size] for index in range(len(jobs))]
+        world.lead(lambda: update_summary(folder, outcomes))
 
     problems = [
         f"{job.source}: {outcome.status.removeprefix('error: ')}"
@@ -89,7 +66,7 @@ def translate(
         if outcome.status != "ok"
     ]
     display.say(f"Translated {len(jobs) - len(problems)} of {len(jobs)} images into {folder}.")
-    if card.has_sigma and not calibrated:
+    if translator.card.has_sigma and not translator.card.calibration:
         display.say("σ is not calibrated, and may understate the error. See ugac calibrate.")
     if odd := [outcome.file for outcome in outcomes if outcome.flagged]:
         display.say(
@@ -98,6 +75,49 @@ def translate(
         )
     if problems:
         raise UgacError(listing(problems))
+    return outcomes
+
+
+def _begin(card: ModelCard, inputs: Sequence[Path], folder: Path, display: Display) -> list[Job]:
+    jobs = plan_jobs(inputs, folder, display)
+    if not card.calibration and (stale := [n for n in BOUNDS if any((folder / n).glob("*"))]):
+        raise UgacError(
+            f"{folder / stale[0]}: holds a calibrated model's intervals, which would pass for "
+            "this one's. Choose another --out."
+        )
+    if replaced := count_listed(folder, [job.name.as_posix() for job in jobs]):
+        display.say(f"Replacing {replaced} earlier translation(s) of the same name in {folder}.")
+    update_summary(folder, [])  # marks the folder as ours, should this call be cut short
+    return jobs
+
+
+def _run(
+    translator: Translator, jobs: Sequence[Job], folder: Path, reverse: bool, display: Display
+) -> list[Outcome]:
+    modality, network = translator.domains(reverse=reverse)[1].modality, Lock()
+
+    def run(job: Job) -> Outcome:
+        name = job.name.as_posix()
+        try:
+            image = read_image(job.source, job.parts)
+            with network:
+                maps, unfamiliarity = translator.translate_image(image, reverse=reverse)
+            _write(maps, image.writer, folder, job.stem, modality)
+        except UgacError as error:
+            return Outcome(name, f"error: {error}")
+        except (MemoryError, torch.OutOfMemoryError):
+            return Outcome(name, "error: does not fit in memory. Split the image.")
+        sigma = _mean(maps["sigma"]) if "sigma" in maps else None
+        return Outcome(name, "ok", sigma, unfamiliarity, is_flagged(unfamiliarity), "lower" in maps)
+
+    outcomes = []
+    with (
+        ThreadPoolExecutor(_FILES_IN_FLIGHT[translator.device.type != "cpu"]) as pool,
+        display.bar("Translating", len(jobs)) as tick,
+    ):
+        for outcome in pool.map(run, jobs):
+            outcomes.append(outcome)
+            tick()
     return outcomes
 
 

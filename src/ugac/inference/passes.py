@@ -1,7 +1,8 @@
 """A generator's passes over an image or volume of any size, in bounded memory."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Protocol, TypeVar
 
@@ -18,6 +19,7 @@ from ugac.inference.views import Tensors, Views
 from ugac.nets.generator import Generator
 
 _PIXELS_IN_A_BATCH = 2**18
+_MOST_HALVINGS = 3
 
 Maps = dict[str, Pixels]  # the translation as `image`, and what is known of its error
 Whole = TypeVar("Whole", bound=Writable)
@@ -40,9 +42,22 @@ class Passes:
     views: Views = field(default_factory=Views)
     finish: Finish | None = None
     tile_side: int = TILE_SIDE
+    dtype: torch.dtype = torch.float32  # of the generator's layers
+    halvings: int = 0  # of the tiles' side, after the device ran out of memory
 
     def pieces(self, source: Array) -> Iterator[tuple[Region, Maps]]:
-        """Yield the maps of a few slices of a tile at a time, and where they belong."""
+        """Yield the maps of a few slices of a tile at a time, and where they belong.
+
+        If the device runs out of memory, it starts over with smaller tiles.
+        """
+        for halvings in range(_MOST_HALVINGS):
+            # Leaving the handler frees the tensors that the error's traceback holds.
+            with suppress(torch.OutOfMemoryError):
+                yield from replace(self, halvings=halvings)._pieces(source)
+                return
+        yield from replace(self, halvings=_MOST_HALVINGS)._pieces(source)
+
+    def _pieces(self, source: Array) -> Iterator[tuple[Region, Maps]]:
         generator, tiling = self.generator, self._tiling
         depth, height, width, _ = source.shape
         tiles = tiling.tiles(height, width)
@@ -72,16 +87,21 @@ class Passes:
     def _tiling(self) -> Tiling:
         generator, further = self.generator, self.finish.reach if self.finish else 0
         reach = generator.reach + further
-        return Tiling(generator.stride, reach, generator.least_side, self.tile_side)
+        return Tiling(generator.stride, reach, generator.least_side, self.tile_side, self.halvings)
 
     @torch.inference_mode()
     def _batches(self, generator: Generator, source: Array, area: Area) -> Iterator[Tensors]:
         rows, columns = (span.stop - span.start for span in area)
-        depth, count = source.shape[0], max(_PIXELS_IN_A_BATCH // (rows * columns), 1)
+        depth, count = (
+            source.shape[0],
+            max(_PIXELS_IN_A_BATCH // 4**self.halvings // (rows * columns), 1),
+        )
         look = self.views.estimate if self.finish else self.views.translation
         for start in range(0, depth, count):
             batch = self._slabs(source, start, min(count, depth - start), area)
-            yield look(generator, batch, (area[0].start, area[1].start)) | {"input": batch}
+            with torch.autocast(batch.device.type, torch.bfloat16, self.dtype != torch.float32):
+                maps = look(generator, batch, (area[0].start, area[1].start))
+            yield maps | {"input": batch}
 
     def _slabs(self, source: Array, start: int, count: int, area: Area) -> Tensor:
         context = self.views.slices

@@ -34,6 +34,7 @@ class Tiling:
     reach: int
     least_side: int = 1
     tile_side: int = TILE_SIDE
+    halvings: int = 0
 
     def tiles(self, height: int, width: int) -> list[Tile]:
         spans = product(self._spans(height), self._spans(width))
@@ -60,7 +61,7 @@ class Tiling:
 
     def _spans(self, size: int) -> Iterator[tuple[slice, slice, slice]]:
         halo = -(-self.reach // self.stride) * self.stride
-        core = max(self.tile_side, 4 * halo) // self.stride * self.stride
+        core = max((max(self.tile_side, 4 * halo) >> self.halvings) // self.stride, 1) * self.stride
         if size <= core + 2 * halo:
             core = size
         for start in range(0, size, core):

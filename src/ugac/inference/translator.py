@@ -24,6 +24,7 @@ from ugac.resampling import admit, resize_slices
 # The maps with the target's channels, and how each is rounded: intervals only ever widen.
 _IMAGES = {"image": np.rint, "lower": np.floor, "upper": np.ceil}
 _WRITTEN = (*_IMAGES, "sigma")
+_PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,16 @@ class Prediction:
 class Translator:
     """Generators with their intensity scaling. Get one from `ugac.load` or `ugac.train`."""
 
-    def __init__(self, model: Model, device: str = "auto", passes: int | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        device: str = "auto",
+        passes: int | None = None,
+        precision: str = "float32",
+    ) -> None:
+        if precision not in _PRECISIONS:
+            raise UgacError(f"precision cannot be {precision!r}. Use {' or '.join(_PRECISIONS)}.")
+        self.precision = precision
         self.device = where = pick_device(device)
         self.views = model.card.views(passes)
         self.model = replace(
@@ -108,14 +118,15 @@ class Translator:
 
     def images(self, slabs: Pixels, *, reverse: bool) -> Pixels:
         """Translate the middle slice of N×H×W×planes slabs, all in the networks' range."""
-        generator = self.model.generators[self._direction(reverse)]
-        images = Passes(generator, replace(self.views, slices=1))(slabs)["image"]
+        alone = replace(self.views, slices=1)
+        images = replace(self.passes(reverse=reverse), views=alone, finish=None)(slabs)["image"]
         return np.split(images, self.card.slices, axis=3)[self.card.slices // 2]
 
     def passes(self, *, reverse: bool) -> Passes:
         """Return what makes all of a direction's maps, in the networks' range."""
         finish = self.uncertainty(reverse=reverse) if self.card.has_sigma else None
-        return Passes(self.model.generators[self._direction(reverse)], self.views, finish)
+        generator = self.model.generators[self._direction(reverse)]
+        return Passes(generator, self.views, finish, dtype=_PRECISIONS[self.precision])
 
     def uncertainty(self, *, reverse: bool) -> Uncertainty:
         return Uncertainty(
@@ -187,12 +198,20 @@ def _in_units(maps: Maps, target: Domain) -> Maps:
 
 
 def load(
-    model: Translator | str | PathLike[str], *, device: str = "auto", passes: int | None = None
+    model: Translator | str | PathLike[str],
+    *,
+    device: str = "auto",
+    passes: int | None = None,
+    precision: str | None = None,
 ) -> Translator:
     """Open a model file, or the model of a run folder.
 
-    `passes` is how many views or dropout passes σ rests on. A translator keeps its device.
+    `passes` is how many views or dropout passes σ rests on. `precision` is float32 unless it is
+    bfloat16. A translator keeps its device, and what else is not given.
     """
-    if isinstance(model, Translator):
-        return model if passes is None else Translator(model.model, model.device.type, passes)
-    return Translator(read_model(model_path(Path(model))), device, passes)
+    if not isinstance(model, Translator):
+        return Translator(
+            read_model(model_path(Path(model))), device, passes, precision or "float32"
+        )
+    passes = model.views.passes if passes is None else passes
+    return Translator(model.model, model.device.type, passes, precision or model.precision)

@@ -27,12 +27,13 @@ from ugac.training.optimizer import OptimizerSettings
 
 LEAST_CROP = 32  # below this the discriminator has no patch to score
 CROP_MULTIPLE = 16  # the largest stride of any generator
+MOST_BATCH = 1024
 MOST_STEPS = 10**8
 
 
 class DataSettings(Settings):
     crop: int = Field(ge=LEAST_CROP, le=2048, multiple_of=CROP_MULTIPLE)
-    batch: int = Field(4, ge=1, le=1024)
+    batch: int = Field(4, ge=1, le=MOST_BATCH)
     zoom: float = Field(0.0, ge=0, le=1)
     flip_horizontal: bool = True
     flip_vertical: bool = True
@@ -41,6 +42,10 @@ class DataSettings(Settings):
     slices: Literal[1, 3] = 1
     scaling_a: Scaling | None = None  # None follows the files
     scaling_b: Scaling | None = None
+
+    def share(self, processes: int) -> int:
+        """Return how many of a batch's windows each of so many processes takes."""
+        return -(-self.batch // processes)
 
     def augment(self, images: Tensor) -> Tensor:
         return augment(images, self.zoom, self.flip_horizontal, self.flip_vertical)

@@ -55,7 +55,7 @@ def set_contrast(
                 advance()
             states[contrast] = copy_state(step.state())
             outputs[contrast] = checkup.outputs(curator.averaged())
-    chosen, in_doubt = decide(outputs, checkup)
+    chosen, in_doubt = step.world.lead(lambda: decide(outputs, checkup))
     load_state(step.state(), states[chosen])
     step.average.restart()
     curator.contrast_in_doubt.fill_(in_doubt)

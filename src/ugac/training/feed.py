@@ -4,6 +4,8 @@ All that is random in a step follows from the seed and the step's number. So a r
 what an unbroken one would, and a checkpoint needs no generator state.
 """
 
+from concurrent.futures import Future, ThreadPoolExecutor
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,9 +14,13 @@ from ugac.data.dataset import Dataset
 from ugac.data.sampling import Windows
 from ugac.training.config import RunConfig
 from ugac.training.step import Inputs
+from ugac.world import ALONE, World
 
 _FEWEST_SAMPLED = 16
 _MOST_SAMPLED_VALUES = 2**26  # of a domain
+_STEPS_AHEAD = 2
+
+Drawn = tuple[int, list[Tensor]]  # a seed, and the windows of A, of B and of the pairs
 
 
 def seed_torch(seed: int, device: torch.device) -> None:
@@ -25,8 +31,12 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 
 class Feed:
-    def __init__(self, dataset: Dataset, config: RunConfig, device: torch.device) -> None:
-        self._config = config
+    def __init__(
+        self, dataset: Dataset, config: RunConfig, device: torch.device, world: World = ALONE
+    ) -> None:
+        self._config, self._world = config, world
+        self._reader = ThreadPoolExecutor(_STEPS_AHEAD)
+        self._ahead: dict[int, Future[Drawn]] = {}
         self._device = device
         crop, slices = config.data.crop, config.data.slices
         self._values = max(dataset.a.domain.channels, dataset.b.domain.channels) * slices * crop**2
@@ -55,12 +65,26 @@ class Feed:
         return a, b
 
     def inputs(self, step: int, steps: int) -> Inputs:
-        """Return the inputs of a step, counted from zero, and seed its draws on the device."""
-        config = self._config
-        rng = np.random.default_rng([config.seed, step])
-        seed_torch(int(rng.integers(2**63)), self._device)
-        a, b = (windows.random(config.data.batch, rng) for windows in self.training)
-        pairs = self._pairs.random(config.data.batch, rng) if self._pairs else torch.empty(0)
-        optimizer = config.optimizer
+        """Return the inputs of a step, counted from zero, and seed its draws on the device.
+
+        The next steps' windows are read meanwhile, on another thread.
+        """
+        self._ahead = {
+            number: self._ahead.get(number) or self._reader.submit(self._draw, number)
+            for number in range(step, step + _STEPS_AHEAD + 1)
+        }
+        seed, (a, b, pairs) = self._ahead[step].result()
+        seed_torch(seed + self._world.rank, self._device)
+        optimizer = self._config.optimizer
         schedule = [step, optimizer.rate_factor(step, steps), optimizer.average_decay(steps)]
         return Inputs(a, b, pairs, torch.tensor(schedule))
+
+    def _draw(self, step: int) -> Drawn:
+        """All processes draw one batch, and each reads its own part."""
+        rng, world = np.random.default_rng([self._config.seed, step]), self._world
+        seed, own = int(rng.integers(2**63)), self._config.data.share(world.size)
+        share = slice(own * world.rank, own * (world.rank + 1))
+        return seed, [
+            windows.random(own * world.size, rng, share) if windows else torch.empty(0)
+            for windows in (*self.training, self._pairs)
+        ]

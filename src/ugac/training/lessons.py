@@ -24,7 +24,7 @@ def teach(step: Step, contrast: Contrast, checkup: Checkup, config: RunConfig) -
     """Fit the generators to the curve that gives each pixel the real tone of its rank."""
     nets, device = step.method.translators(), step.device
     lessons = {name: _lesson(name, contrast, checkup, config.data.slices) for name in nets}
-    optimizer = Optimizer(step.method.generators, config.optimizer, step.dtype)
+    optimizer = Optimizer(step.method.generators, config.optimizer, step.dtype, step.world)
     draws = torch.Generator().manual_seed(config.seed)
     for done in range(LESSON_STEPS):
         losses = []

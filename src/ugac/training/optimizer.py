@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from ugac.nets.local import HiddenConv
 from ugac.settings import Settings
+from ugac.world import ALONE, World
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -48,8 +49,14 @@ class OptimizerSettings(Settings):
 
 
 class Optimizer:
-    def __init__(self, network: nn.Module, settings: OptimizerSettings, dtype: torch.dtype) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        network: nn.Module,
+        settings: OptimizerSettings,
+        dtype: torch.dtype,
+        world: World = ALONE,
+    ) -> None:
+        self._settings, self._world = settings, world
         self._matrix_dtype = dtype
         hidden = {
             f"{name}.weight"
@@ -90,6 +97,9 @@ class Optimizer:
         with torch.no_grad():
             weights = [parameter.detach() for parameter in self.parameters]
             torch._foreach_copy_(self._gradients, gradients)
+            if self._world.size > 1:
+                self._gradient[:1].add_(0 * loss)  # so that all skip the step if one must
+                self._world.average(self._gradient)
             if decay := self._settings.weight_decay:
                 torch._foreach_add_(self._gradients, weights, alpha=decay)
             # The sum of squares also overflows where Adam's second moment would.

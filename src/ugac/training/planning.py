@@ -11,7 +11,7 @@ from ugac.errors import UgacError
 from ugac.methods import method_named
 from ugac.methods.base import Blueprint, Method, Preset
 from ugac.nets.generator import Slab
-from ugac.training.config import CROP_MULTIPLE, LEAST_CROP, NETWORKS, RunConfig, flatten
+from ugac.training.config import CROP_MULTIPLE, LEAST_CROP, MOST_BATCH, NETWORKS, RunConfig, flatten
 
 _PAPER_EPOCHS = 1000
 _PAPER_POOL = 20
@@ -21,7 +21,9 @@ _SMALL_WIDTHS = {"cascade": 8, "resnet": 16, "unit": 16, "patchgan": 16, "multis
 _LENGTHS = {"small": (150, 4_000, 10_000), "full": (400, 10_000, 200_000)}
 
 
-def plan(asked: Mapping[str, Any], dataset: Dataset, device: torch.device) -> RunConfig:
+def plan(
+    asked: Mapping[str, Any], dataset: Dataset, device: torch.device, processes: int = 1
+) -> RunConfig:
     """Lay the user's settings over the preset's, and those over the method's."""
     channels = dataset.a.domain.channels, dataset.b.domain.channels
     preset = asked.get("preset", "photo" if 3 in channels else "scan")
@@ -47,19 +49,21 @@ def plan(asked: Mapping[str, Any], dataset: Dataset, device: torch.device) -> Ru
     for network in NETWORKS:
         if size == "small" and (width := _SMALL_WIDTHS.get(str(values[f"{network}.kind"]))):
             values.setdefault(f"{network}.width", width)
+    if "data.batch" not in asked and preset != "paper":
+        values["data.batch"] = min(values.get("data.batch", 4) * processes, MOST_BATCH)
     config = RunConfig.from_flat(values)
     if "steps" in asked:
         return config
     return config.model_copy(update={"steps": _steps(config, dataset)})
 
 
-def build_method(config: RunConfig, dataset: Dataset) -> Method:
+def build_method(config: RunConfig, dataset: Dataset, processes: int = 1) -> Method:
     """Build the method's networks, or say why these settings do not suit it."""
     a, b = (Slab(side.domain.channels, config.data.slices) for side in (dataset.a, dataset.b))
     calibrated = dataset.a.domain.calibrated, dataset.b.domain.calibrated
     networks, data = (config.generator, config.discriminator), config.data
     return method_named(config.method)(
-        Blueprint(a, b, *networks, data.crop, data.batch, calibrated), config.loss
+        Blueprint(a, b, *networks, data.crop, data.share(processes), calibrated), config.loss
     )
 
 

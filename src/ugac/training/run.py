@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ from ugac.data.dataset import Dataset
 from ugac.data.layout import Source, Sources, find_sources, oriented, pair_files
 from ugac.devices import pick_device
 from ugac.errors import UgacError
-from ugac.inference.translator import Translator, load
+from ugac.inference.model_file import read_model
+from ugac.inference.translator import Translator
 from ugac.progress import Display
 from ugac.training.config import RunConfig
 from ugac.training.execution import training_state
@@ -18,6 +20,7 @@ from ugac.training.folder import RunFolder
 from ugac.training.planning import plan
 from ugac.training.request import gather, scalings
 from ugac.training.trainer import Trainer
+from ugac.world import joined
 
 AnyPath = str | PathLike[str]
 
@@ -38,16 +41,17 @@ def train(
     swap: bool = False,
     config: AnyPath | None = None,
     settings: Mapping[str, Any] | None = None,
+    distributed: bool = False,
     quiet: bool = False,
 ) -> Translator:
     """Train on the unpaired folders `a` and `b`, or on the data set `a`, into the folder `out`.
 
     What is left at None is chosen from the data and the device. `config` is a YAML file of
     settings, and `settings` overrides it by dotted keys. `swap` exchanges the two domains. The
-    same call, made again, resumes.
+    same call, made again, resumes. With `distributed`, all of torchrun's processes make this call,
+    and train one model together.
     """
-    started = time.perf_counter()
-    display, where = Display(quiet), pick_device(device)
+    started, where = time.perf_counter(), pick_device(device)
     options = {"method": method, "preset": preset, "size": size, "seed": seed}
     options |= {"steps": steps, "minutes": minutes, "swap": swap or None}  # type: ignore[dict-item]
     asked = gather(Path(config) if config else None, settings or {}, options)
@@ -58,34 +62,32 @@ def train(
     sources, paired = oriented(sources, swap), paired and oriented(paired, swap)
     require_outside(Path(out), [*sources, *(paired or ())])
     folder = RunFolder(Path(out))
-    dataset = Dataset.read(sources, paired, display, scalings(asked))
-    planned, digest = plan(asked, dataset, where), dataset.digest()
 
-    with folder.locked(), training_state(where):
-        stored = folder.stored(planned, asked, digest)
-        if stored and (finished := _finished_model(folder, device)):
+    with joined(where, wanted=distributed) as world, ExitStack() as held:
+        display = Display(quiet or not world.leads)
+        dataset = Dataset.read(sources, paired, display, scalings(asked))
+        planned, digest = plan(asked, dataset, where, world.size), dataset.digest()
+        world.require_same((planned, digest), "settings or images")
+        world.lead(lambda: held.enter_context(folder.locked()))
+        held.enter_context(training_state(where))
+        stored = world.lead(lambda: folder.stored(planned, asked, digest))
+        if stored and world.lead(lambda: _is_finished(folder)):
             display.say(f"{folder.path} has already finished its {stored.steps} steps.")
-            finished.caution(display)
-            return finished
-        _describe_data(sources, dataset, stored or planned, display)
-        trainer = Trainer(stored or planned, dataset, where, display)
-        if not stored:
-            if planned.minutes and "steps" not in asked:
-                seconds = planned.minutes * 60
-                trainer.fit_length(max(seconds - (time.perf_counter() - started), seconds / 2))
-            folder.start(trainer.config, asked, digest)
-        chosen = trainer.config
-        display.say(
-            f"Training {chosen.method}: preset {chosen.preset}, size {chosen.size}, "
-            f"{chosen.steps} steps of {chosen.data.batch} windows of "
-            f"{chosen.data.crop}×{chosen.data.crop}, seed {chosen.seed} ({trainer.mode})."
-        )
-        trainer.run(folder)
-    translator = load(folder.model, device=device)
+        else:
+            _describe_data(sources, dataset, stored or planned, display)
+            trainer = Trainer(stored or planned, dataset, where, display, world)
+            if not stored:
+                if planned.minutes and "steps" not in asked:
+                    seconds = planned.minutes * 60
+                    trainer.fit_length(max(seconds - (time.perf_counter() - started), seconds / 2))
+                world.lead(lambda: folder.start(trainer.config, asked, digest))
+            _describe_run(trainer, display)
+            trainer.run(folder)
+            display.say(f"Wrote {folder.model}. Look at the pictures in {folder.samples}.")
+        translator = Translator(world.lead(lambda: read_model(folder.model)), device)
     if choice := translator.card.choice:
         display.say(f"Kept the weights of step {choice.step}, which score {choice.score:.3f}.")
     translator.caution(display)
-    display.say(f"Wrote {folder.model}. Look at the pictures in {folder.samples}.")
     return translator
 
 
@@ -98,12 +100,21 @@ def require_outside(out: Path, sources: Iterable[Source]) -> None:
             )
 
 
-def _finished_model(folder: RunFolder, device: str) -> Translator | None:
+def _is_finished(folder: RunFolder) -> bool:
     try:
-        translator = load(folder.model, device=device)
+        card = read_model(folder.model).card
     except UgacError:  # missing or damaged; the last checkpoint restores it
-        return None
-    return translator if translator.card.steps_done == translator.card.steps_planned else None
+        return False
+    return card.steps_done == card.steps_planned
+
+
+def _describe_run(trainer: Trainer, display: Display) -> None:
+    config, data = trainer.config, trainer.config.data
+    display.say(
+        f"Training {config.method}: preset {config.preset}, size {config.size}, {config.steps} "
+        f"steps of {data.batch} windows of {data.crop}×{data.crop}, seed {config.seed} "
+        f"({trainer.mode})."
+    )
 
 
 def _describe_data(sources: Sources, dataset: Dataset, config: RunConfig, display: Display) -> None:

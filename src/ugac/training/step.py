@@ -12,6 +12,7 @@ from ugac.training.averaging import Average
 from ugac.training.config import RunConfig
 from ugac.training.optimizer import Optimizer
 from ugac.training.replay import Pool
+from ugac.world import ALONE, World
 
 
 class Inputs(NamedTuple):
@@ -24,14 +25,16 @@ class Inputs(NamedTuple):
 
 
 class Step:
-    def __init__(self, method: Method, config: RunConfig, dtype: torch.dtype) -> None:
-        self.method = method
+    def __init__(
+        self, method: Method, config: RunConfig, dtype: torch.dtype, world: World = ALONE
+    ) -> None:
+        self.method, self.world = method, world
         self._data = config.data
         self.dtype = dtype
         self.device = next(method.parameters()).device
         self._optimizers = {
-            "generators": Optimizer(method.generators, config.optimizer, dtype),
-            "discriminators": Optimizer(method.discriminators, config.optimizer, dtype),
+            "generators": Optimizer(method.generators, config.optimizer, dtype, world),
+            "discriminators": Optimizer(method.discriminators, config.optimizer, dtype, world),
         }
         crop = config.data.crop
         self._pools = {

@@ -19,32 +19,38 @@ from ugac.training.curator import Curator
 from ugac.training.execution import Runner, pick_dtype, repays_compiling
 from ugac.training.feed import Feed, seed_torch
 from ugac.training.folder import RunFolder
+from ugac.training.pace import Pace
 from ugac.training.planning import build_method
 from ugac.training.samples import write_samples
 from ugac.training.signals import deferred_signals
 from ugac.training.step import Step
+from ugac.world import ALONE, World
 
 _SHEETS = 10
 _MOST_FAILURES_IN_A_ROW = 3
-_LEAST_WORK_PER_SAVE = 20  # in multiples of the time that the last save took
 
 
 class Trainer:
     def __init__(
-        self, config: RunConfig, dataset: Dataset, device: torch.device, display: Display
+        self,
+        config: RunConfig,
+        dataset: Dataset,
+        device: torch.device,
+        display: Display,
+        world: World = ALONE,
     ) -> None:
         self.config = config
-        self._device = device
+        self._device, self._world = device, world
         self._display = display
-        self._feed = Feed(dataset, config, device)
+        self._feed = Feed(dataset, config, device, world)
 
         seed_torch(config.seed, device)
-        method = build_method(config, dataset)
+        method = build_method(config, dataset, world.size)
         method.observe(self._feed.sample)
         method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         dtype = pick_dtype(config, device)
-        self._step = Step(method, config, dtype)
+        self._step = Step(method, config, dtype, world)
         self._runner = runner = Runner(
             self._step,
             self._feed.inputs(0, config.steps),
@@ -54,13 +60,14 @@ class Trainer:
         )
         mode = ("compiled" if runner.compiled else "eager") + ", captured" * runner.captured
         self.mode = f"{device.type}, {str(dtype).removeprefix('torch.')}, {mode}"
+        self.mode += f", {world.size} processes" * (world.size > 1)
         self._totals = torch.zeros(len(runner.names), device=device)  # since the last log row
         self._curator = Curator(self._step, self._feed, dataset, config)
 
     def time_step(self, seconds: float) -> float:
         """Run steps for about `seconds`, undo them, and return the usual seconds for one."""
         laps: list[float] = []
-        while len(laps) < 3 or sum(laps) < seconds:
+        while self._world.most(len(laps) < 3 or sum(laps) < seconds):
             started = time.perf_counter()
             self._runner(self._feed.inputs(len(laps), self.config.steps)).cpu()
             laps.append(time.perf_counter() - started)
@@ -74,7 +81,9 @@ class Trainer:
         # The margin is for sheets and checkpoints.
         budget = 0.96 * (end - time.perf_counter()) / step_seconds
         steps = bisect(range(1, MOST_STEPS), budget, key=lambda n: n + trial_cost(self.config, n))
-        self.config = self.config.model_copy(update={"steps": max(steps, 1)})
+        self.config = self.config.model_copy(
+            update={"steps": self._world.lead(lambda: max(steps, 1))}
+        )
 
     def state(self) -> Tensors:
         names = (f"log.{name}" for name in self._runner.names)
@@ -83,22 +92,20 @@ class Trainer:
         )
 
     def run(self, folder: RunFolder) -> None:
-        """Train to the end, from the folder's newest checkpoint."""
-        steps, batch = self.config.steps, self.config.data.batch
-        done = self._resume(folder)
+        """Train to the end, from the folder's newest checkpoint. Only the leader touches it."""
+        steps, world = self.config.steps, self._world
+        first = done = world.lead(lambda: self._resume(folder))
+        world.follow(self.state().values())
         if not done:
             set_contrast(self._runner, self._feed, self._curator, self.config, self._display)
         log_steps = min(100, max(1, steps // 20))
         sheet_steps = log_steps * max(1, round(steps / log_steps / _SHEETS))
-        first, logged = done, done
-        began = saved_at = logged_at = time.perf_counter()
-        save_seconds = waited = 0.0
+        pace, stop = Pace(done, 2 * self.config.data.share(world.size) * world.size), 0
 
         with deferred_signals() as signals, self._display.bar("Training", steps, done) as advance:
-            while done < steps and not signals:
-                asked_at = time.perf_counter()
-                inputs = self._feed.inputs(done, steps)
-                waited += time.perf_counter() - asked_at
+            while done < steps and not (stop := world.most(max(signals, default=0))):
+                with pace.waiting():
+                    inputs = self._feed.inputs(done, steps)
                 self._totals += self._runner(inputs).nan_to_num(0, 0, 0)
                 done += 1
                 advance()
@@ -106,34 +113,25 @@ class Trainer:
                 sheet_due = done % sheet_steps == 0 or done == steps
                 if done % log_steps == 0 or done == steps:
                     self._require_progress(done)
-                    row = self._row(done, (done - 1) % log_steps + 1)
-                    elapsed = time.perf_counter() - logged_at
-                    row["images_per_second"] = round(2 * batch * (done - logged) / elapsed, 1)
-                    row["data_seconds"] = round(waited, 3)
-                    if sheet_due:
-                        row |= self._review(folder, done)
-                        left = (time.perf_counter() - began) * (steps - done) / (done - first)
-                        self._display.milestone(
-                            f"Step {done} of {steps}, {timedelta(seconds=round(left))} left."
-                        )
-                    folder.log.append(row)
-                    logged, logged_at, waited = done, time.perf_counter(), 0.0
-
-                worked = time.perf_counter() - saved_at
-                due = sheet_due or worked >= self.config.runtime.checkpoint_seconds
-                if due and done < steps and worked >= _LEAST_WORK_PER_SAVE * save_seconds:
-                    started = time.perf_counter()
-                    self._save(folder, done)
-                    saved_at = time.perf_counter()
-                    save_seconds = saved_at - started
-            saved = self._save(folder, done)
+                    row = self._row(done, (done - 1) % log_steps + 1) | pace.row(done)
+                    if world.leads:
+                        folder.log.append(row | (self._review(folder, done) if sheet_due else {}))
+                if sheet_due:
+                    world.follow(self.state().values())  # the review may have gone back
+                    left = timedelta(seconds=round(pace.seconds * (steps - done) / (done - first)))
+                    self._display.milestone(f"Step {done} of {steps}, {left} left.")
+                interval = 0 if sheet_due else self.config.runtime.checkpoint_seconds
+                if world.leads and done < steps and pace.may_save(interval):
+                    with pace.saving():
+                        self._save(folder, done)
+            saved = world.lead(lambda: self._save(folder, done))
 
         if done < steps:
             outcome = "and saved" if saved else "where the last checkpoint stands"
             raise Stopped(
-                f"Stopped by {signal.Signals(signals[0]).name} at step {done} of {steps}, "
+                f"Stopped by {signal.Signals(stop).name} at step {done} of {steps}, "
                 f"{outcome}. Run the same command to resume.",
-                signals[0],
+                stop,
             )
 
     def _resume(self, folder: RunFolder) -> int:
