@@ -9,6 +9,7 @@ from helpers import (
     Identity,
     assert_same_run,
     cells,
+    discs,
     log_rows,
     save,
     tiny_config,
@@ -23,7 +24,7 @@ from ugac.domain import DIRECTIONS
 from ugac.errors import Stopped
 from ugac.progress import Display
 from ugac.training.checkup import FAULTS, Checkup, Health
-from ugac.training.contrast import decide
+from ugac.training.contrast import decide, wants_trials
 from ugac.training.feed import Feed
 from ugac.training.keeping import Keeper
 from ugac.training.step import Step
@@ -58,6 +59,19 @@ def test_cells_stay_cells_whether_or_not_the_contrast_reverses(tmp_path, run, ca
     assert f"Kept the weights of step {choice.step}, which score {choice.score:.3f}." in said
     assert f"{choice.score:.3f}" in ugac.inspect(run)
     assert {row["step"]: row.get("score") for row in log_rows(run)}[choice.step] == choice.score
+
+
+def test_photos_get_trials_only_where_a_tone_curve_comes_near(tmp_path):
+    photo = tiny_config(preset="photo")
+    assert wants_trials(photo, checkup_of(cell_data(tmp_path / "cells", DARK)))
+    for index in range(40):
+        save(
+            tmp_path / "trainA" / f"{index}.png",
+            np.random.default_rng(index).integers(0, 256, (32, 32), np.uint8),
+        )
+        save(tmp_path / "trainB" / f"{index}.png", discs(index))
+    assert not wants_trials(photo, checkup_of(tmp_path))
+    assert wants_trials(tiny_config(), checkup_of(tmp_path))
 
 
 def test_the_user_may_fix_the_contrast(tmp_path, run):

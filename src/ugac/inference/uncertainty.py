@@ -12,7 +12,7 @@ _CUE_REACH = 4
 _LEAST_DEVIATION = 0.005  # of the range
 _MOST_DEVIATIONS = 5  # a cue further out counts as this, so that the fit is not extrapolated
 _LEAST_ROOT = 0.03
-_PIXELS_AT_ONCE = 2**10  # their features stay in a CPU's cache
+_PIXELS_AT_ONCE = 2**9  # their features stay in a CPU's cache
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,25 @@ class ErrorModel:
 
     def features(self, cues: Tensor) -> Tensor:
         """Map pixels×cues to pixels×features. The first feature is one."""
-        scores = ((cues - self.centre) / self.spread).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
-        plain = F.pad(scores, (1, 0), value=1)
-        return torch.cat([plain, (plain @ self.mixing).relu()], 1)
+        plain = self._plain(cues.T)
+        return torch.cat([plain, self._random(plain)]).T
 
     def predict(self, cues: Tensor) -> Tensor:
         """Map N×cues×H×W to the channels' biases and the root, as N×(C + 1)×H×W."""
-        pixels = cues.permute(0, 2, 3, 1)
-        rows = pixels.flatten(0, 2)
-        parts = rows.split(_PIXELS_AT_ONCE if rows.is_cpu else 64 * _PIXELS_AT_ONCE)
-        predicted = torch.cat([self.features(part) @ self.weights for part in parts])
-        return predicted.unflatten(0, pixels.shape[:3]).permute(0, 3, 1, 2)
+        # With the pixels as columns, the products run along them, twice as fast.
+        planes = cues.transpose(0, 1)
+        plain = self._plain(planes.flatten(1)).contiguous()
+        own, other = self.weights.T.contiguous().tensor_split([len(plain)], 1)
+        parts = plain.split(_PIXELS_AT_ONCE if plain.is_cpu else 256 * _PIXELS_AT_ONCE, 1)
+        random = torch.cat([other @ self._random(part) for part in parts], 1)
+        return (own @ plain + random).unflatten(1, planes.shape[1:]).transpose(0, 1)
+
+    def _plain(self, cues: Tensor) -> Tensor:
+        scores = (cues - self.centre[:, None]) / self.spread[:, None]
+        return F.pad(scores.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), (0, 0, 1, 0), value=1)
+
+    def _random(self, plain: Tensor) -> Tensor:
+        return (self.mixing.T @ plain).relu_()
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,10 @@ class Health:
         return bool(self.faults & 0b11)
 
     @property
+    def unreal(self) -> bool:
+        return bool(self.faults & 0b100)
+
+    @property
     def score(self) -> float:
         """A copy wins on structure and a memorized image on realism, so neither counts alone."""
         return max(self.structure, 0) / (1 + self.distance)

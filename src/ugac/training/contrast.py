@@ -15,7 +15,7 @@ from ugac.training.config import RunConfig
 from ugac.training.curator import Curator
 from ugac.training.execution import Runner
 from ugac.training.feed import Feed
-from ugac.training.lessons import LESSON_STEPS, Contrast, teach
+from ugac.training.lessons import LESSON_STEPS, Contrast, lessons, teach
 
 _CONTRASTS: tuple[Contrast, ...] = ("kept", "reversed")
 _TRIAL_SHARE = 8  # a trial is at least this many times shorter than the run
@@ -23,15 +23,23 @@ _LEAST_TRIAL_STEPS = 50
 _CLEAR_LEAD = 0.93  # the ratio of distances that leaves no doubt
 
 
+def wants_trials(config: RunConfig, checkup: Checkup) -> bool:
+    """Tell whether there is a contrast to find. From a photo to its labels, no tone curve leads."""
+    if config.contrast != "auto" or config.preset != "photo":
+        return config.contrast == "auto"
+    curves = (lessons(contrast, checkup, config.data.slices) for contrast in _CONTRASTS)
+    return not all(checkup.health(curve).unreal for curve in curves)
+
+
 def trial_cost(config: RunConfig, steps: int) -> int:
     """Return how many steps' time the trials add to a run of so many."""
-    length = _trial_steps(config, steps)
+    length = _trial_length(config, steps)
     return len(_CONTRASTS) * (length + LESSON_STEPS // 2) if length else 0
 
 
-def _trial_steps(config: RunConfig, steps: int) -> int:
+def _trial_length(config: RunConfig, steps: int) -> int:
     length = min(config.trial_steps, steps // _TRIAL_SHARE)
-    return length if config.contrast == "auto" and length >= _LEAST_TRIAL_STEPS else 0
+    return length if length >= _LEAST_TRIAL_STEPS else 0
 
 
 def set_contrast(
@@ -41,7 +49,8 @@ def set_contrast(
     step, checkup = runner.step, curator.checkup
     if config.contrast in _CONTRASTS:
         teach(step, config.contrast, checkup, config)
-    if not (length := _trial_steps(config, config.steps)):
+    length = _trial_length(config, config.steps)
+    if not length or not step.world.lead(lambda: wants_trials(config, checkup)):
         return
     states, outputs = {}, {}
     with display.bar("Trying both contrasts", 2 * length) as advance:

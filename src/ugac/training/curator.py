@@ -22,7 +22,7 @@ from ugac.training.step import Step
 
 _NORMALIZING_WINDOWS = 32
 _FIRST_JUDGED_STEP = 100
-_SETTLING_SHARE, _SETTLING_STEPS = 0.25, 600
+_SETTLING_STEPS = 600, 2000  # a quarter of the run, within these
 _CONTRAST_IN_DOUBT = (
     "Kept and reversed contrast looked about equally real, so objects and background may be "
     "swapped. If the run's samples show that, train with --pairs, or --set contrast=kept or "
@@ -64,7 +64,7 @@ class Curator:
         if not keeper or done < _FIRST_JUDGED_STEP:
             return {}
         health = self.checkup.health(self.checkup.outputs(nets))
-        settled = done >= max(_SETTLING_SHARE * steps, _SETTLING_STEPS)
+        settled = done >= min(max(steps / 4, _SETTLING_STEPS[0]), _SETTLING_STEPS[1])
         if keeper.offer(done, _together(nets).state_dict(), health, settled):
             display.say(
                 f"Warning: the model collapsed by step {done}; its score went from "

@@ -23,24 +23,28 @@ _LESSON_NOISE = 0.03
 def teach(step: Step, contrast: Contrast, checkup: Checkup, config: RunConfig) -> None:
     """Fit the generators to the curve that gives each pixel the real tone of its rank."""
     nets, device = step.method.translators(), step.device
-    lessons = {name: _lesson(name, contrast, checkup, config.data.slices) for name in nets}
+    targets = lessons(contrast, checkup, config.data.slices)
     optimizer = Optimizer(step.method.generators, config.optimizer, step.dtype, step.world)
     draws = torch.Generator().manual_seed(config.seed)
     for done in range(LESSON_STEPS):
         losses = []
         for name, net in nets.items():
-            chosen = torch.randint(len(lessons[name]), (config.data.batch,), generator=draws)
+            chosen = torch.randint(len(targets[name]), (config.data.batch,), generator=draws)
             source = checkup.sources[name][chosen]
             source += _LESSON_NOISE * torch.randn(source.shape, generator=draws)
             with step.autocast():
                 made = net(source.to(device)).mean
-            losses.append(F.l1_loss(made, lessons[name][chosen].to(device)))
+            losses.append(F.l1_loss(made, targets[name][chosen].to(device)))
         rate = min((done + 1) / 5, 1) * (1 - done / LESSON_STEPS)
         optimizer.minimize(torch.stack(losses).sum(), torch.tensor(rate, device=device))
 
 
-def _lesson(direction: Direction, contrast: Contrast, checkup: Checkup, slices: int) -> Tensor:
+def lessons(contrast: Contrast, checkup: Checkup, slices: int) -> dict[Direction, Tensor]:
     """Return what the checkup's sources become under a contrast's tone curve."""
+    return {name: _lesson(name, contrast, checkup, slices) for name in checkup.sources}
+
+
+def _lesson(direction: Direction, contrast: Contrast, checkup: Checkup, slices: int) -> Tensor:
     source, real = (
         windows[direction].unflatten(1, (slices, -1)).movedim(2, -1)
         for windows in (checkup.sources, checkup.targets)
@@ -49,12 +53,12 @@ def _lesson(direction: Direction, contrast: Contrast, checkup: Checkup, slices: 
     if contrast == "kept":
         return _planes(_by_rank(grey, real))
     # From fluorescence to bright field, the background turns too. From T1 to T2, air stays dark.
-    lessons = [_by_rank(-grey, real)]
+    curves = [_by_rank(-grey, real)]
     inside, real_inside = _within_outline(grey), _within_outline(real.mean(-1))
     if inside.any() and real_inside.any():
-        lessons.append(_by_rank(grey, real))
-        lessons[1][inside] = _by_rank(-grey[inside], real[real_inside])
-    return min(map(_planes, lessons), key=checkup.distances[direction])
+        curves.append(_by_rank(grey, real))
+        curves[1][inside] = _by_rank(-grey[inside], real[real_inside])
+    return min(map(_planes, curves), key=checkup.distances[direction])
 
 
 def _by_rank(values: Tensor, real: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from ugac.inference.model_file import write_model
 from ugac.methods.base import Tensors
 from ugac.progress import Display
 from ugac.training.config import MOST_STEPS, RunConfig
-from ugac.training.contrast import set_contrast, trial_cost
+from ugac.training.contrast import set_contrast, trial_cost, wants_trials
 from ugac.training.curator import Curator
 from ugac.training.execution import Runner, pick_dtype, repays_compiling
 from ugac.training.feed import Feed, seed_torch
@@ -77,10 +77,13 @@ class Trainer:
     def fit_length(self, seconds: float) -> None:
         """Set the number of steps to what `seconds` from now allow."""
         end = time.perf_counter() + seconds
+        trials = wants_trials(self.config, self._curator.checkup)
         step_seconds = self.time_step(min(seconds / 40, 10))
         # The margin is for sheets and checkpoints.
         budget = 0.96 * (end - time.perf_counter()) / step_seconds
-        steps = bisect(range(1, MOST_STEPS), budget, key=lambda n: n + trial_cost(self.config, n))
+        steps = bisect(
+            range(1, MOST_STEPS), budget, key=lambda n: n + trials * trial_cost(self.config, n)
+        )
         self.config = self.config.model_copy(
             update={"steps": self._world.lead(lambda: max(steps, 1))}
         )
