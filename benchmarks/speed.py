@@ -38,7 +38,7 @@ ON_GPU = DEVICE.type == "cuda"
 SECONDS = 5
 FILES = 200
 BATCH = 16
-REAL_STEPS = 10_000 if ON_GPU else 40
+REAL_STEPS = 20_000
 
 
 def apart(function, *arguments):
@@ -144,13 +144,16 @@ def steps(folder, methods):
 
 
 def real_run(folder, run, bare_seconds):
-    settings = settings_of("ugac-plus") | {"steps": REAL_STEPS, "runtime.compile": True}
+    """On a CPU, a run long enough to tell would take hours; one step gives a model to time."""
+    settings = settings_of("ugac-plus") | {"steps": REAL_STEPS if ON_GPU else 1}
     options = [f"--set={key}={value}" for key, value in settings.items()]
     command("-m", "ugac", "train", folder, "--out", run, "--quiet", *options)
-    _, *rows = map(json.loads, (run / "log.jsonl").read_text().splitlines())
-    rate = harmonic_mean(row["images_per_second"] / 2 for row in rows)
-    share = rate * bare_seconds
-    print(f"A run of {REAL_STEPS} steps, with its sheets and checkpoints: {share:.0%} of that rate")
+    if ON_GPU:
+        _, *rows = map(json.loads, (run / "log.jsonl").read_text().splitlines())
+        rate = harmonic_mean(row["images_per_second"] / 2 for row in rows)
+        print(
+            f"A real run, with its sheets and checkpoints: {rate * bare_seconds:.0%} of that rate"
+        )
 
 
 def translation(folder, run, scratch):

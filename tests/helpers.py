@@ -75,9 +75,9 @@ def to_labels(photo):
     return 1.6 - 2 * photo
 
 
-def label_pairs(data, split, count):
-    """Add side-by-side files with a photo on the left, and three of Facade's classes."""
-    colours = np.uint8([(0, 48, 255), (254, 0, 0), (192, 255, 63)])
+def label_pairs(data, split, count, colours=((0, 48, 255), (254, 0, 0), (192, 255, 63))):
+    """Add side-by-side files with a photo on the left, and three classes; by default Facade's."""
+    colours = np.uint8(colours)
     for index in range(count):
         labels = colours[np.digitize(discs(index + 99 * len(split)), [1, 160])]
         photo = np.rint(255 * to_photo(labels / 255)).astype(np.uint8)

@@ -6,16 +6,22 @@ from typing import TYPE_CHECKING, Any
 from ugac.errors import UgacError
 
 if TYPE_CHECKING:
+    from ugac.exchange.exporting import export
+    from ugac.exchange.importing import import_model
     from ugac.inference.batch import translate
     from ugac.inference.translator import Prediction, Translator, load
     from ugac.inspection import inspect
+    from ugac.nets.parts import GeneralizedGaussianHead, GeneralizedGaussianLoss
     from ugac.showcase.demo import demo
     from ugac.studies.benchmark import benchmark
     from ugac.studies.calibrate import calibrate
     from ugac.studies.evaluate import evaluate
     from ugac.training.run import train
+    from ugac.viewer.launch import view
 
 __all__ = [
+    "GeneralizedGaussianHead",
+    "GeneralizedGaussianLoss",
     "Prediction",
     "Translator",
     "UgacError",
@@ -23,24 +29,32 @@ __all__ = [
     "calibrate",
     "demo",
     "evaluate",
+    "export",
+    "import_model",
     "inspect",
     "load",
     "train",
     "translate",
+    "view",
 ]
 
 # Imported on first use, so that `ugac --help` does not wait for PyTorch.
 _HOMES = {
+    "GeneralizedGaussianHead": "ugac.nets.parts",
+    "GeneralizedGaussianLoss": "ugac.nets.parts",
     "Prediction": "ugac.inference.translator",
     "Translator": "ugac.inference.translator",
     "benchmark": "ugac.studies.benchmark",
     "calibrate": "ugac.studies.calibrate",
     "demo": "ugac.showcase.demo",
     "evaluate": "ugac.studies.evaluate",
+    "export": "ugac.exchange.exporting",
+    "import_model": "ugac.exchange.importing",
     "inspect": "ugac.inspection",
     "load": "ugac.inference.translator",
     "train": "ugac.training.run",
     "translate": "ugac.inference.batch",
+    "view": "ugac.viewer.launch",
 }
 
 

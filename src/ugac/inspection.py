@@ -11,6 +11,7 @@ from ugac.data.profile import Profile
 from ugac.data.reading import read_all
 from ugac.domain import Domain
 from ugac.errors import UgacError, listing
+from ugac.inference.hub import on_hub
 from ugac.inference.model_file import MODEL_NAME, model_path, read_model
 from ugac.io.tensors import holds_tensors
 from ugac.progress import Display
@@ -25,6 +26,7 @@ def inspect(path: str | PathLike[str], *, quiet: bool = False) -> str:
     if (
         given.suffix == ".safetensors"
         or holds_tensors(given)
+        or on_hub(given)
         or (given / MODEL_NAME).exists()
         or (given / "run.json").exists()
     ):
@@ -117,7 +119,8 @@ def _model(path: Path) -> Iterator[str]:
     yield _row(
         "Maps", "A to B" + " and B to A" * (len(generators) > 1) + ", swapped" * card.swapped
     )
-    yield _row("Trained", f"{card.steps_done:,} of {card.steps_planned:,} steps")
+    if card.steps_planned:
+        yield _row("Trained", f"{card.steps_done:,} of {card.steps_planned:,} steps")
     if card.choice:
         yield _row("Weights", f"of step {card.choice.step:,}, which score {card.choice.score:.3f}")
         yield from (_row("Warning", fault) for fault in card.choice.faults)

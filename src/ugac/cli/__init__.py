@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ugac.cli import models, studies
+from ugac.cli import exchange, models, studies
 from ugac.cli.allocator import keep_freed_memory
 from ugac.cli.options import plain_errors
 from ugac.errors import UgacError
@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 app.add_typer(models.app)
 app.add_typer(studies.app)
+app.add_typer(exchange.app)
 
 
 def _print_version(wanted: bool) -> None:

@@ -171,3 +171,21 @@ def translate(
             device=device,
             quiet=quiet,
         )
+
+
+@app.command(epilog="Example: ugac view run new_t1/")
+def view(
+    model: Model,
+    inputs: Annotated[
+        list[Path] | None, typer.Argument(metavar="[INPUT]...", help="Images or folders to offer.")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="Default: any free one.")
+    ] = 0,
+    browser: Annotated[bool, typer.Option(help="Whether to open the page.")] = True,
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Look at translations and σ in a local page, and damage the input."""
+    with plain_errors():
+        ugac.view(model, inputs or (), port=port, browser=browser, device=device, quiet=quiet)

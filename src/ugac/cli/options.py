@@ -14,7 +14,9 @@ METHOD_NAMES = (
     "fastcut"
 )
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or a run folder.")]
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A model file, a run folder, or hf://owner/name.")
+]
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where to run.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 Reverse = Annotated[bool, typer.Option("--reverse", help="Translate from B to A.")]

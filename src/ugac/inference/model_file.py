@@ -11,12 +11,14 @@ from torch import Tensor
 
 from ugac.domain import DIRECTIONS, Direction, Domain
 from ugac.errors import UgacError
+from ugac.inference import hub
 from ugac.inference.familiarity import Reference
 from ugac.inference.uncertainty import ErrorModel
 from ugac.inference.views import Views
 from ugac.io.tensors import read_tensors, write_tensors
 from ugac.nets import GeneratorSettings
 from ugac.nets.generator import Generator, Slab
+from ugac.nets.imported import ImportedResNetSettings, ImportedUNetSettings
 from ugac.settings import Settings
 
 FORMAT_VERSION = 1
@@ -46,7 +48,7 @@ class ModelCard(Settings):
 
     format_version: int = FORMAT_VERSION
     method: str
-    generator: GeneratorSettings
+    generator: GeneratorSettings | ImportedResNetSettings | ImportedUNetSettings
     heads: bool = True  # whether the generators estimate α and β
     slices: Literal[1, 3] = 1  # that a generator reads and writes at once
     turned_view: bool = False  # the image is averaged with that of the input turned by 180°
@@ -118,7 +120,9 @@ def write_model(path: Path, model: Model) -> None:
 
 
 def model_path(model: Path) -> Path:
-    """Return the file that `model`, a model file or a run folder, stands for."""
+    """Return the file that `model`, a model file, a run folder or a hub's name, stands for."""
+    if hub.on_hub(model):
+        return hub.download(model, MODEL_NAME)
     path = model / MODEL_NAME if model.is_dir() else model
     if not path.is_file():
         raise UgacError(f"{path}: does not exist. Give a model file or a trained run's folder.")

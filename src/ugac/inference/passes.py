@@ -58,7 +58,7 @@ class Passes:
         yield from replace(self, halvings=_MOST_HALVINGS)._pieces(source)
 
     def _pieces(self, source: Array) -> Iterator[tuple[Region, Maps]]:
-        generator, tiling = self.generator, self._tiling
+        generator, tiling = self.generator, self.tiling
         depth, height, width, _ = source.shape
         tiles = tiling.tiles(height, width)
         if len(tiles) > 1:
@@ -84,7 +84,7 @@ class Passes:
         return gathered(self.pieces(images), images.shape, np.empty)
 
     @property
-    def _tiling(self) -> Tiling:
+    def tiling(self) -> Tiling:
         generator, further = self.generator, self.finish.reach if self.finish else 0
         reach = generator.reach + further
         return Tiling(generator.stride, reach, generator.least_side, self.tile_side, self.halvings)
@@ -96,17 +96,22 @@ class Passes:
             source.shape[0],
             max(_PIXELS_IN_A_BATCH // 4**self.halvings // (rows * columns), 1),
         )
-        look = self.views.estimate if self.finish else self.views.translation
         for start in range(0, depth, count):
             batch = self._slabs(source, start, min(count, depth - start), area)
             with torch.autocast(batch.device.type, torch.bfloat16, self.dtype != torch.float32):
-                maps = look(generator, batch, (area[0].start, area[1].start))
-            yield maps | {"input": batch}
+                maps = self.look(generator, batch, (area[0].start, area[1].start))
+            yield maps
+
+    def look(self, generator: Generator, slabs: Tensor, corner: tuple[int, int]) -> Tensors:
+        """Return what `finish` needs of N×planes×H×W slabs; without one, the image."""
+        if not self.finish:
+            return self.views.translation(generator, slabs, corner)
+        return self.views.estimate(generator, slabs, corner) | {"input": slabs}
 
     def _slabs(self, source: Array, start: int, count: int, area: Area) -> Tensor:
         context = self.views.slices
         reach = context // 2
-        read = self._tiling.padded(slices(source, start - reach, start + count + reach, *area))
+        read = self.tiling.padded(slices(source, start - reach, start + count + reach, *area))
         if reach:
             read = np.stack([as_planes(read[z : z + context]) for z in range(count)])
         return (
@@ -117,7 +122,7 @@ class Passes:
     def _finished(self, batch: Tensors, keep: Area) -> Maps:
         if not torch.stack([values.sum() for values in batch.values()]).isfinite().all():
             raise UgacError("gives a non-finite translation. Check its units and the model.")
-        maps = self.finish(batch) if self.finish else {"image": batch["image"]}
+        maps = self.finish(batch) if self.finish else batch
         return {name: m[..., *keep].permute(0, 2, 3, 1).cpu().numpy() for name, m in maps.items()}
 
 
@@ -136,22 +141,25 @@ def gathered(
     return results
 
 
+def vote(slabs: Tensor) -> Tensor:
+    """Average three slabs' opinions of each slice, which steadies it against its neighbours."""
+
+    def summed(previous: Tensor, own: Tensor, following: Tensor) -> Tensor:
+        none = torch.zeros_like(own[:1])
+        return own + torch.cat([none, following])[:-1] + torch.cat([previous, none])[1:]
+
+    ones = torch.ones_like(slabs[:, :1, :1, :1])
+    return summed(*slabs.chunk(3, 1)) / summed(ones, ones, ones)
+
+
 @torch.inference_mode()
 def _voted(batches: Iterator[Tensors]) -> Iterator[Tensors]:
-    """Average the three slabs' opinions of each slice, which steadies it against its neighbours.
-
-    The other maps come from the slab that has the slice in its middle.
-    """
+    """Vote across batches. The other maps come from the slab that has the slice in its middle."""
     before, current = None, next(batches)
     for after in chain(batches, [None]):
         ends: list[Tensor] = [] if before is None else [before["image"][-1:]]
         slabs = torch.cat([*ends, current["image"], *([after["image"][:1]] if after else [])])
-        previous, own, following = slabs.chunk(3, 1)
-        total, votes = own.clone(), own.new_ones(len(own), 1, 1, 1)
-        for receivers, opinions in ((np.s_[1:], following[:-1]), (np.s_[:-1], previous[1:])):
-            total[receivers] += opinions
-            votes[receivers] += 1
-        image = (total / votes)[len(ends) :][: len(current["image"])]
+        image = vote(slabs)[len(ends) :][: len(current["image"])]
         yield {name: values.chunk(3, 1)[1] for name, values in current.items()} | {"image": image}
         if after:
             before, current = current, after

@@ -6,6 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from ugac.image import Pixels
 
@@ -52,7 +53,7 @@ class Tiling:
         return [(rows, columns) for rows, columns in product(*axes)]
 
     def padded_size(self, size: int) -> int:
-        return max(size + -size % self.stride, self.least_side)
+        return torch.sym_max((size + self.stride - 1) // self.stride * self.stride, self.least_side)
 
     def padded(self, tiles: Pixels) -> Pixels:
         """Extend N×H×W×C tiles to a size that the network takes."""

@@ -16,6 +16,7 @@ from ugac.errors import UgacError
 from ugac.image import MAX_PIXELS, Image, Pixels, check_finite, check_size
 from ugac.inference.familiarity import Reference, is_flagged
 from ugac.inference.model_file import Model, ModelCard, model_path, read_model, write_model
+from ugac.inference.module import TranslatorModule
 from ugac.inference.passes import Maps, Passes, gathered
 from ugac.inference.uncertainty import ErrorModel, Uncertainty
 from ugac.progress import Display
@@ -97,6 +98,10 @@ class Translator:
     def volume(self, array: ArrayLike, *, reverse: bool = False) -> Prediction:
         """Translate D×H×W or D×H×W×C slices together. An array has no geometry to go by."""
         return self._predict(array, reverse, volume=True)
+
+    def module(self, *, reverse: bool = False) -> TranslatorModule:
+        """Return one direction as a differentiable module on N×C×H×W tensors, on `device`."""
+        return TranslatorModule(self.passes(reverse=reverse), *self.domains(reverse=reverse)).eval()
 
     def translate_image(
         self, image: Image, *, reverse: bool
@@ -187,7 +192,7 @@ class Translator:
         if direction not in self.model.generators:
             raise UgacError(
                 f"this {self.card.method} model translates only from A to B, so it cannot "
-                "--reverse. Train a second model with --swap."
+                "--reverse. Train a second model with --swap, or import with --back."
             )
         return direction
 
@@ -204,7 +209,7 @@ def load(
     passes: int | None = None,
     precision: str | None = None,
 ) -> Translator:
-    """Open a model file, or the model of a run folder.
+    """Open a model file, the model of a run folder, or hf://owner/name.
 
     `passes` is how many views or dropout passes σ rests on. `precision` is float32 unless it is
     bfloat16. A translator keeps its device, and what else is not given.

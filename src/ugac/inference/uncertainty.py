@@ -39,7 +39,8 @@ class ErrorModel:
         planes = cues.transpose(0, 1)
         plain = self._plain(planes.flatten(1)).contiguous()
         own, other = self.weights.T.contiguous().tensor_split([len(plain)], 1)
-        parts = plain.split(_PIXELS_AT_ONCE if plain.is_cpu else 256 * _PIXELS_AT_ONCE, 1)
+        at_once = _PIXELS_AT_ONCE if plain.is_cpu else 256 * _PIXELS_AT_ONCE
+        parts = [plain] if torch.compiler.is_exporting() else plain.split(at_once, 1)
         random = torch.cat([other @ self._random(part) for part in parts], 1)
         return (own @ plain + random).unflatten(1, planes.shape[1:]).transpose(0, 1)
 

@@ -56,14 +56,14 @@ class Views:
                     change = self._view(generator, batch, corner, 0)["image"] - first
             else:
                 change = self._view(generator, batch, corner, index)["image"] - first
-            total += change
-            squares.addcmul_(change, change)
+            total, squares = total + change, squares + change.square()
         shift = total / self.passes
         variance = (squares / self.passes - shift.square()).clamp_min(0)
         if self._averaged:
             averaged = self.translation(generator, batch, corner) if self.dropout else None
             maps |= averaged or {"image": first + shift}
-        maps["epistemic"] = variance.unflatten(1, (self.slices, -1)).mean(2).sqrt()
+        # Detached, since the root's slope is infinite where the passes agree.
+        maps["epistemic"] = variance.detach().unflatten(1, (self.slices, -1)).mean(2).sqrt()
         if "alpha" in maps:
             return maps | {"aleatoric": ggd.variance(maps["alpha"], maps["beta"]).sqrt()}
         return maps | {"aleatoric": torch.zeros_like(maps["epistemic"])}
@@ -89,11 +89,11 @@ class Views:
 def _noise(batch: Tensor, corner: list[int]) -> Tensor:
     """Return the part of a fixed, repeating pattern that lies over a tile."""
     rows, columns = (
-        (start + np.arange(size)) % _NOISE_PERIOD
+        (start + torch.arange(size)) % _NOISE_PERIOD
         for start, size in zip(corner, batch.shape[2:], strict=True)
     )
-    pattern = _noise_pattern(batch.shape[1])[rows][:, columns]
-    return torch.from_numpy(pattern).to(batch.device).permute(2, 0, 1)
+    pattern = torch.from_numpy(_noise_pattern(batch.shape[1]))
+    return pattern.index_select(0, rows).index_select(1, columns).to(batch.device).permute(2, 0, 1)
 
 
 @cache

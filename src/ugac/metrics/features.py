@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterable
 from contextlib import nullcontext, redirect_stderr
-from importlib.util import find_spec
 from itertools import islice
 
 import numpy as np
@@ -11,24 +10,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ugac import extras
 from ugac.errors import UgacError
 from ugac.image import Pixels, with_channels
 
 FEATURE_MODEL = "facebook/dinov2-small"
-INSTALL_HINT = "Realism needs an extra: pip install 'ugac[realism]'."
 _SIDE = 224
 _BATCH = 8
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, as it was trained
 
 
-def features_installed() -> bool:
-    return find_spec("transformers") is not None
-
-
 class Features:
     def __init__(self, device: torch.device, *, quiet: bool = True) -> None:
-        if not features_installed():
-            raise UgacError(INSTALL_HINT)
+        extras.require("realism", "realism")
         from transformers import Dinov2Model
 
         try:

@@ -64,8 +64,8 @@ class Bilinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         def weights(size: int, axis: int) -> Tensor:
             start, total = (n / self.cell for n in self.frame[axis]) if self.frame else (0, size)
-            step = (total - 1) / (2 * total - 1)
-            targets = torch.arange(2 * size, device=x.device) * step + start * (2 * step - 1)
+            places = torch.arange(2 * size, device=x.device, dtype=torch.float32)
+            targets = (places * (total - 1) - start) / (2 * total - 1)
             distances = targets.clamp(0, size - 1)[:, None] - torch.arange(size, device=x.device)
             return (1 - distances.abs()).clamp_min(0)
 

@@ -37,6 +37,12 @@ class Estimate(NamedTuple):
     alpha: Tensor | None = None
     beta: Tensor | None = None
 
+    @property
+    def sigma(self) -> Tensor:
+        """Return the distribution's standard deviation."""
+        assert self.alpha is not None and self.beta is not None
+        return ggd.variance(self.alpha, self.beta).sqrt()
+
     def loss(self, target: Tensor, *, balanced: bool = False) -> Tensor:
         """Return the mean negative log-likelihood; a slice's channels share its α and β.
 

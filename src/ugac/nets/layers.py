@@ -70,10 +70,8 @@ class ImageNorm(nn.Module):
         return (centred * scale).to(x.dtype)
 
 
-class LayerNorm(ImageNorm):
-    """Standardizes each image as a whole, then scales and shifts each channel."""
-
-    axes = (1, 2, 3)
+class AffineImageNorm(ImageNorm):
+    """Then scales and shifts each channel."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -82,6 +80,12 @@ class LayerNorm(ImageNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addcmul(self.bias.to(x.dtype), super().forward(x), self.weight.to(x.dtype))
+
+
+class LayerNorm(AffineImageNorm):
+    """Standardizes each image as a whole."""
+
+    axes = (1, 2, 3)
 
 
 class ChannelDropout(nn.Dropout2d):

@@ -3,7 +3,7 @@
 They normalize by statistics of the whole image.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -12,6 +12,12 @@ from torch import Tensor, nn
 from ugac.nets.generator import Estimate, Generator, Slab, bounded_estimate
 from ugac.nets.layers import Blur, Enlarge, ImageNorm, Initialization, LayerNorm, initialize
 from ugac.settings import Settings
+
+Norm = Callable[[int], nn.Module]  # makes a layer for so many channels
+
+
+def _instance_norm(channels: int) -> nn.Module:
+    return ImageNorm()
 
 
 class ResNetSettings(Settings):
@@ -24,24 +30,37 @@ class ResNetSettings(Settings):
     init: Initialization = "normal"
 
     def build(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
-        w = self.width
-        encoder = [nn.ReflectionPad2d(3), *_activated(nn.Conv2d(source.planes, w, 7))]
-        tapped, decoder = [0], []
-        for width in (w, 2 * w):
-            tapped.append(len(encoder))
-            encoder += _activated(nn.Conv2d(width, 2 * width, 3, 1 if self.antialiased else 2, 1))
-            encoder += [Blur(2)] * self.antialiased
-        tapped += [len(encoder), len(encoder) + min(self.blocks - 1, 4)]  # blocks 1 and 5
-        encoder += [ResidualBlock(4 * w) for _ in range(self.blocks)]
-        for width in (2 * w, w):
-            if self.antialiased:
-                decoder += [Enlarge(), Blur(1)]
-                decoder += _activated(nn.Conv2d(2 * width, width, 3, padding=1))
-            else:
-                decoder += _activated(nn.ConvTranspose2d(2 * width, width, 3, 2, 1, 1))
-        network = EncoderDecoder(source, encoder, tapped, decoder, w, target, heads, self.blocks)
+        blurs = self.antialiased, self.antialiased
+        network = resnet(source, target, self.width, self.blocks, blurs, _instance_norm, heads)
         initialize(network, self.init)
         return network
+
+
+def resnet(
+    source: Slab,
+    target: Slab,
+    w: int,
+    blocks: int,
+    blurs: tuple[bool, bool],
+    norm: Norm,
+    heads: bool,
+) -> Generator:
+    """Build it at width `w`. `blurs` says whether the way down, and up, is antialiased."""
+    encoder = [nn.ReflectionPad2d(3), *_activated(nn.Conv2d(source.planes, w, 7), norm)]
+    tapped, decoder = [0], []
+    for width in (w, 2 * w):
+        tapped.append(len(encoder))
+        encoder += _activated(nn.Conv2d(width, 2 * width, 3, 1 if blurs[0] else 2, 1), norm)
+        encoder += [Blur(2)] * blurs[0]
+    tapped += [len(encoder), len(encoder) + min(blocks - 1, 4)]  # blocks 1 and 5
+    encoder += [ResidualBlock(4 * w, norm) for _ in range(blocks)]
+    for width in (2 * w, w):
+        if blurs[1]:
+            decoder += [Enlarge(), Blur(1)]
+            decoder += _activated(nn.Conv2d(2 * width, width, 3, padding=1), norm)
+        else:
+            decoder += _activated(nn.ConvTranspose2d(2 * width, width, 3, 2, 1, 1), norm)
+    return EncoderDecoder(source, encoder, tapped, decoder, w, target, heads, blocks)
 
 
 class UnitSettings(Settings):
@@ -73,18 +92,20 @@ def _reflecting(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.C
     return nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, padding_mode="reflect")
 
 
-def _activated(convolution: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
-    return [convolution, ImageNorm(), nn.ReLU(inplace=True)]
+def _activated(
+    convolution: nn.Conv2d | nn.ConvTranspose2d, norm: Norm = _instance_norm
+) -> list[nn.Module]:
+    return [convolution, norm(convolution.out_channels), nn.ReLU(inplace=True)]
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, norm: Norm = _instance_norm) -> None:
         super().__init__()
         self.out_channels = width
         self.layers = nn.Sequential(
-            *_activated(_reflecting(width, width, 3)),
+            *_activated(_reflecting(width, width, 3), norm),
             _reflecting(width, width, 3),
-            ImageNorm(),
+            norm(width),
         )
 
     def forward(self, x: Tensor) -> Tensor:

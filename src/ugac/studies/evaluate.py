@@ -18,6 +18,7 @@ from ugac.progress import Display
 from ugac.report.page import REPORT, Page
 from ugac.report.tables import worst_images
 from ugac.studies import protocol
+from ugac.studies.foreign import Function, as_translator
 from ugac.studies.held_out import scored_split
 from ugac.studies.results import claim, write_metrics
 from ugac.training.run import AnyPath
@@ -27,7 +28,7 @@ _TRIED_IMAGES = 32
 
 
 def evaluate(
-    model: Translator | AnyPath,
+    model: Translator | AnyPath | Function,
     a: AnyPath,
     b: AnyPath | None = None,
     *,
@@ -47,20 +48,24 @@ def evaluate(
     """Score a model on held-out images of the domains `a` and `b`, or of the data set `a`.
 
     They come in the order that `train` was given, whatever `swap` and `reverse` are.
+    `model` may also be a function from an H×W or H×W×C float32 image, in the files' units, to its
+    translation.
 
     Write `report.html`, `metrics.json` and `images.csv` to `out`, and return what `metrics.json`
     holds. A bad file does not stop the rest; once they are written, a `UgacError` names it.
     """
     protocol.require_count("seed", seed, 0, 2**32 - 1)
     protocol.require_count("limit", limit, 1, 10**9)
+    folder, display = Path(out), Display(quiet)
+    sources = scored_split(Path(a)) if b is None else find_sources(Path(a), Path(b))
+    if callable(model) and not isinstance(model, Translator):
+        model = as_translator(model, sources, display)
     translator = load(model, device=device, passes=passes)
-    folder, display, card = Path(out), Display(quiet), translator.card
-    domains = translator.domains(reverse=reverse)
+    card, domains = translator.card, translator.domains(reverse=reverse)
 
     def read(sources: Sources, paired: bool | None) -> Cases:
         return Cases.read(oriented(sources, reverse != card.swapped), domains, display, paired)
 
-    sources = scored_split(Path(a)) if b is None else find_sources(Path(a), Path(b))
     claim(folder, "evaluate", [REPORT, PER_IMAGE])
     cases = read(sources, paired).thinned(limit)
     protocol.announce(cases, display)
@@ -106,9 +111,10 @@ def evaluate(
         folder / PER_IMAGE,
         [["file", *scores.per_image[0]], *([file_cell(name), *row.values()] for name, row in rows)],
     )
+    trained = f", after {card.steps_done:,} training steps"
     Page(
         f"Evaluation of {card.method}",
-        f"{direction}, after {card.steps_done:,} training steps, on {protocol.counted(cases)}.",
+        f"{direction}{trained * bool(card.steps_done)}, on {protocol.counted(cases)}.",
         findings,
         [contestant, *answers],
         Examples(judge, {card.method: translator}, reverse=reverse),

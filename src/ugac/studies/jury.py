@@ -10,7 +10,6 @@ from ugac.evaluation.cases import Cases
 from ugac.evaluation.judge import Judge
 from ugac.evaluation.labels import Labels
 from ugac.evaluation.scores import Scores
-from ugac.metrics.features import INSTALL_HINT
 from ugac.studies.protocol import LabelTask
 
 
@@ -25,7 +24,7 @@ class Jury:
         cls, judge: Judge, task: LabelTask | None, tuning: Cases | None, device: torch.device
     ) -> Self:
         if tuning and not tuning.pairs and not judge.features:
-            raise UgacError(f"--search needs aligned pairs, or --realism to go by. {INSTALL_HINT}")
+            raise UgacError("--search needs aligned pairs, or --realism to go by.")
         opposite = tuner = None
         if task:
             back = replace(judge, cases=judge.cases.swapped(), kinds=["gaussian"], features=None)

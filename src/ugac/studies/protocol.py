@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ugac import extras
 from ugac.errors import UgacError
 from ugac.evaluation.answers import model_answer
 from ugac.evaluation.cases import Cases
@@ -16,7 +17,7 @@ from ugac.evaluation.segmenter import Segmenter
 from ugac.inference.translator import Translator
 from ugac.methods import METHODS
 from ugac.metrics.distances import FEWEST_SAMPLES
-from ugac.metrics.features import INSTALL_HINT, Features, features_installed
+from ugac.metrics.features import Features
 from ugac.metrics.palette import Palette
 from ugac.progress import Display
 
@@ -33,7 +34,7 @@ def realism_features(
     enough = min(len(cases.inputs), len(cases.targets)) >= FEWEST_SAMPLES
     if wanted and not enough:
         raise UgacError(f"realism needs {FEWEST_SAMPLES} images of each domain. Give more.")
-    by_default = enough and not cases.pairs and features_installed()
+    by_default = enough and not cases.pairs and extras.installed("realism")
     return (
         Features(device, quiet=display.quiet)
         if (by_default if wanted is None else wanted)
@@ -96,7 +97,8 @@ def notes(*judges: Judge) -> list[str]:
         *(other.labels.note for other in judges if other.labels),
     ]
     if not judge.features:
-        lines.append("Pass --realism to measure realism." if features_installed() else INSTALL_HINT)
+        first = "" if extras.installed("realism") else f" after {extras.install_command('realism')}"
+        lines.append(f"Pass --realism to measure realism{first}.")
     return lines
 
 

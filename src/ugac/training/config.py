@@ -57,6 +57,7 @@ class RuntimeSettings(Settings):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: Literal["auto"] | bool = "auto"
     capture: bool = True
+    tensorboard: bool = False
     checkpoint_seconds: NonNegativeFloat = 60.0
 
 

@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ugac import extras
 from ugac.data.dataset import Dataset
 from ugac.data.layout import Source, Sources, find_sources, oriented, pair_files
 from ugac.devices import pick_device
@@ -67,6 +68,8 @@ def train(
         display = Display(quiet or not world.leads)
         dataset = Dataset.read(sources, paired, display, scalings(asked))
         planned, digest = plan(asked, dataset, where, world.size), dataset.digest()
+        if planned.runtime.tensorboard:
+            extras.require("tensorboard", "runtime.tensorboard")
         world.require_same((planned, digest), "settings or images")
         world.lead(lambda: held.enter_context(folder.locked()))
         held.enter_context(training_state(where))

@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ugac import ggd
 from ugac.data.sampling import Windows
 from ugac.domain import DIRECTIONS, Direction
 from ugac.image import Pixels
@@ -36,10 +35,11 @@ def write_samples(
             continue
         source, target = there.upper().split("_TO_")
         images = windows.central(_ROWS).to(device)
-        mean, alpha, beta = generators[there](images)
+        estimate = generators[there](images)
+        mean = estimate.mean
         columns += [(source, pictures(images)), (f"{source} to {target}", pictures(mean))]
-        if alpha is not None:
-            sigma = pictures(ggd.variance(alpha, beta).sqrt())
+        if estimate.alpha is not None:
+            sigma = pictures(estimate.sigma)
             columns.append((f"sigma, 0 to {_FULL_SIGMA}", heat(sigma / _FULL_SIGMA)))
         if back in generators:
             returned = generators[back](mean).mean

@@ -3,6 +3,7 @@
 import signal
 import time
 from bisect import bisect
+from contextlib import nullcontext
 from datetime import timedelta
 from statistics import median
 
@@ -105,7 +106,12 @@ class Trainer:
         sheet_steps = log_steps * max(1, round(steps / log_steps / _SHEETS))
         pace, stop = Pace(done, 2 * self.config.data.share(world.size) * world.size), 0
 
-        with deferred_signals() as signals, self._display.bar("Training", steps, done) as advance:
+        mirror = world.leads and self.config.runtime.tensorboard
+        with (
+            folder.log.mirrored(folder.path / "tensorboard", done) if mirror else nullcontext(),
+            deferred_signals() as signals,
+            self._display.bar("Training", steps, done) as advance,
+        ):
             while done < steps and not (stop := world.most(max(signals, default=0))):
                 with pace.waiting():
                     inputs = self._feed.inputs(done, steps)

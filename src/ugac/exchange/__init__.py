@@ -1,0 +1,1 @@
+"""Models that come from other tools, and go to them."""

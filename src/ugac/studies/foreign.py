@@ -1,0 +1,75 @@
+"""Any function of images as a translator, so that it can be evaluated like a model."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from ugac.data.fitting import fit_domain
+from ugac.data.layout import Sources
+from ugac.data.reading import read_all
+from ugac.domain import DIRECTIONS, Domain
+from ugac.errors import UgacError, listing
+from ugac.image import MAX_PIXELS, Pixels, with_channels
+from ugac.inference.model_file import Model, ModelCard
+from ugac.inference.translator import Translator
+from ugac.nets.generator import Estimate, Generator
+from ugac.nets.local import LocalSettings
+from ugac.progress import Display
+
+Function = Callable[[Pixels], ArrayLike | Tensor]
+
+
+def as_translator(function: Function, sources: Sources, display: Display) -> Translator:
+    """Wrap a function for either direction, with the ranges of the files that it will be given."""
+    files, problems = read_all(sources, None, display)
+    if not all(files):
+        raise UgacError(listing(problems))
+    domains = []
+    for source, found in zip(sources, files, strict=True):
+        profiles = {path: file.profile for path, file in found.items()}
+        domain = fit_domain(source.folder, profiles)
+        if domain.scaling == "per_image":  # the function expects the files' own values
+            domain = fit_domain(source.folder, profiles, "fitted")
+        domains.append(domain.model_copy(update={"spacing_mm": None}))
+    card = ModelCard(
+        method=getattr(function, "__name__", type(function).__name__),
+        generator=LocalSettings(),  # never built
+        heads=False,
+        directions=DIRECTIONS,
+        a=domains[0],
+        b=domains[1],
+        steps_done=0,
+        steps_planned=0,
+    )
+    generators = {name: _Caller(function, *card.domains(name)) for name in DIRECTIONS}
+    return Translator(Model(card, generators), "cpu")
+
+
+class _Caller(Generator):
+    stride, reach = 1, MAX_PIXELS  # whole images, as they are
+
+    def __init__(self, function: Function, source: Domain, target: Domain) -> None:
+        super().__init__()
+        self._call, self._source, self._target = [function], source, target  # a module stays put
+        self.anchor = torch.nn.Parameter(torch.zeros(()))  # tells the device
+
+    def forward(self, x: Tensor) -> Estimate:
+        images = x.permute(0, 2, 3, 1).numpy() * self._source.span + self._source.low
+        results = np.stack([self._translated(image) for image in images])
+        return Estimate(torch.from_numpy(self._target.scale(results)).permute(0, 3, 1, 2))
+
+    def _translated(self, image: Pixels) -> Pixels:
+        image = image.repeat(3, axis=2) if self._source.grey_as_rgb else image
+        given = self._call[0](image[..., 0] if image.shape[2] == 1 else image)
+        result = np.atleast_3d(given.cpu() if isinstance(given, Tensor) else given)
+        target = self._target
+        channels = {target.channels, 3 if target.grey_as_rgb else target.channels}
+        if result.shape[:-1] != image.shape[:2] or result.shape[-1] not in channels:
+            raise UgacError(
+                f"the function returned shape {result.shape}, not "
+                f"{(*image.shape[:2], max(channels))}. Keep the size, and put channels last."
+            )
+        return with_channels(result.astype(np.float32), target.channels)
