@@ -157,7 +157,12 @@ def test_training_images_among_the_scored_ones_are_called_out(data, run):
     add_split(data, "val", 2)
     save(data / "trainA" / "again.png", blobs(1))
     said = benchmark(data, run, "gcgan")["verdict"][-1]["headline"]
-    assert said == "1 of the scored images are also training images."
+    assert said == "1 of the scored files are also training images."
+
+
+def test_a_setting_that_is_unset_by_default_can_be_set(data, run):
+    benchmark(add_split(data, "val", 2), run, "gcgan", settings={"data.scaling_a": "calibrated"})
+    assert ugac.load(run / "runs/gcgan/seed-0").card.a.scaling == "calibrated"
 
 
 @pytest.mark.parametrize(

@@ -362,7 +362,7 @@ def test_label_scores_in_both_directions(tmp_path, evaluate):
 def test_realism_without_its_extra_names_the_install_command(
     tmp_path, pairs, evaluate, monkeypatch
 ):
-    monkeypatch.setattr("ugac.metrics.features.find_spec", lambda _: None)
+    monkeypatch.setattr("ugac.extras.find_spec", lambda _: None)
     with pytest.raises(UgacError, match=r"pip install 'ugac\[realism\]'"):
         evaluate(invert, *pairs, realism=True)
     assert evaluate(invert, *pairs, realism=None, paired=False)["realism"] is None

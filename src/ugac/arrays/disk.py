@@ -72,7 +72,7 @@ class _TemporaryFile:
             ) from error
 
     def take(self, shape: tuple[int, ...], dtype: DTypeLike) -> DiskArray:
-        start, size = self.used, _bytes(shape, dtype)
+        start, size = self.used, byte_count(shape, dtype)
         self.used += size + -size % mmap.ALLOCATIONGRANULARITY
 
         def mapped() -> Pixels:
@@ -84,7 +84,7 @@ class _TemporaryFile:
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Writable:
     """Return zeros: in memory if they are few, else in a temporary file."""
-    size = _bytes(shape, dtype)
+    size = byte_count(shape, dtype)
     return (
         np.zeros(shape, dtype)
         if size <= MOST_IN_MEMORY
@@ -114,7 +114,7 @@ class Cache:
         self._lock = Lock()
 
     def keep(self, array: Array) -> Array:
-        size = _bytes(array.shape, array.dtype)
+        size = byte_count(array.shape, array.dtype)
         with self._lock:
             if in_memory := size <= self._memory_left:
                 self._memory_left -= size
@@ -125,7 +125,7 @@ class Cache:
         return whole(array) if in_memory else _copied(array, place)
 
 
-def _bytes(shape: tuple[int, ...], dtype: DTypeLike) -> int:
+def byte_count(shape: tuple[int, ...], dtype: DTypeLike) -> int:
     return math.prod(shape) * np.dtype(dtype).itemsize
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from ugac.arrays import slices
+from ugac.arrays import slices, spread
 from ugac.arrays.disk import Cache
 from ugac.data.layout import Sources, partners
 from ugac.data.reading import Loaded, read_all
@@ -132,7 +132,7 @@ class Cases:
         if most is None or most >= total:
             return self
         pool = max(self.pairs or min(len(self.inputs), len(self.targets)), most)
-        kept = {index * pool // most for index in range(most)}
+        kept = set(spread(pool, most).tolist())
         return self.where([index in kept for index in range(total)])
 
     def where(self, wanted: Sequence[bool]) -> Self:

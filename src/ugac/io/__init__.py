@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ugac.arrays import extremes, whole
-from ugac.arrays.disk import MOST_IN_MEMORY
+from ugac.arrays.disk import MOST_IN_MEMORY, byte_count
 from ugac.errors import UgacError, unreadable
 from ugac.image import Image, check_finite
 from ugac.io import names, numpy_file, pictures, tiff
@@ -28,7 +28,7 @@ def read_image(path: Path, parts: Sequence[Path] = ()) -> Image:
     try:
         image = _decode(path, parts)
         pixels = image.pixels
-        if np.prod(pixels.shape, dtype=float) * pixels.dtype.itemsize <= MOST_IN_MEMORY:
+        if byte_count(pixels.shape, pixels.dtype) <= MOST_IN_MEMORY:
             image = replace(image, pixels=whole(pixels))
         if pixels.dtype.kind == "f":
             check_finite(np.array(extremes(image.pixels)))

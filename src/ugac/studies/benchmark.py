@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from ugac.data.dataset import Dataset
 from ugac.data.layout import Sources, find_sources, oriented
 from ugac.devices import pick_device
@@ -12,6 +14,7 @@ from ugac.errors import Incomplete, UgacError, listing
 from ugac.evaluation.cases import Cases
 from ugac.evaluation.judge import Judge
 from ugac.evaluation.label_side import find_labels, sampling_step
+from ugac.evaluation.leaks import seen_files
 from ugac.evaluation.verdict import Finding
 from ugac.methods import METHODS, method_named
 from ugac.metrics.palette import Palette
@@ -21,7 +24,6 @@ from ugac.studies.contest import Contest
 from ugac.studies.entries import plan_entries
 from ugac.studies.held_out import (
     benchmark_cases,
-    digests,
     held_out_splits,
     never_trained_on,
     trained_on,
@@ -138,10 +140,10 @@ def _label_side(palette: str, dataset: Path, display: Display) -> tuple[Palette,
     return colours, "B" if in_b else "A"
 
 
-def _leaks(cases: Cases, seen: set[bytes], display: Display) -> list[Finding]:
-    leaked = digests([*cases.inputs.images, *cases.targets.images]) & seen
+def _leaks(cases: Cases, seen: Tensor, display: Display) -> list[Finding]:
+    leaked = seen_files(cases, seen)
     if not leaked:
         return []
-    headline = f"{len(leaked)} of the scored images are also training images."
+    headline = f"{len(leaked)} of the scored files are also training images."
     display.say(headline)
     return [Finding("bad", headline, "That flatters every method. Remove them from one split.")]

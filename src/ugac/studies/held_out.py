@@ -1,22 +1,22 @@
 """Which of a data set's images are for scoring, and which for tuning."""
 
-import hashlib
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from os.path import abspath
 from pathlib import Path
 
-from ugac.arrays import Array, whole
+import torch
+from torch import Tensor
+
 from ugac.data.dataset import Dataset
 from ugac.data.layout import Source, Sources, find_sources, find_split
 from ugac.errors import UgacError
 from ugac.evaluation.cases import Cases
+from ugac.evaluation.leaks import prints_of
+from ugac.metrics.fingerprints import among, fingerprints
 
 SPLITS = ("test", "val", "pairs")  # the first that a data set has is scored
 _TUNING_EVERY = 5
-_MOST_COMPARED = 2**26
-_DEEPEST_SLAB = 5
 
 Reader = Callable[[Sources, bool | None], Cases]  # takes `paired` as its second argument
 
@@ -63,7 +63,7 @@ def benchmark_cases(
         return scored, None
 
     spare = read(splits[1][1], paired) if len(splits) > 1 else None
-    if spare and digests(scored.inputs.images).isdisjoint(digests(spare.inputs.images)):
+    if spare and not among(prints_of(scored.inputs), prints_of(spare.inputs)).any():
         return scored, spare
     if min(len(scored.inputs), len(scored.targets)) < _TUNING_EVERY:
         raise UgacError(
@@ -80,19 +80,11 @@ def never_trained_on(training: Dataset, shares: Iterable[float]) -> list[set[int
     return [set.intersection(*(set(split.held_whole) for split in side)) for side in splits]
 
 
-def trained_on(training: Dataset, unseen: Sequence[set[int]]) -> set[bytes]:
+def trained_on(training: Dataset, unseen: Sequence[set[int]]) -> Tensor:
+    """Return the fingerprints of the images that some run trains on."""
     sides = zip((training.a, training.b), unseen, strict=True)
-    return digests(x for side, left in sides for i, x in enumerate(side.images) if i not in left)
-
-
-def digests(images: Iterable[Array]) -> set[bytes]:
-    """Identify the pictures and slabs among these that are not blank."""
-    small = (
-        whole(x)
-        for x in images
-        if x.shape[0] <= _DEEPEST_SLAB and math.prod(x.shape) <= _MOST_COMPARED
-    )
-    return {hashlib.sha256(x.tobytes()).digest() for x in small if x.min() < x.max()}
+    parts = [part for side, left in sides for i, part in enumerate(side.parts) if i not in left]
+    return torch.cat([fingerprints(*part) for part in parts])
 
 
 def _left_out(source: Source, indices: set[int]) -> Source:
