@@ -37,6 +37,7 @@ def test_the_package_is_typed_and_each_name_resolves():
 def test_a_tensor_translates_like_its_array():
     translator, tensor = random_translator(), torch.tensor(np.float32(SCAN), requires_grad=True)
     np.testing.assert_array_equal(translator(tensor).image, translator(SCAN).image)
+    assert translator(tensor.bfloat16()).image.shape == SCAN.shape
 
 
 @pytest.mark.parametrize(
@@ -86,13 +87,17 @@ def test_any_function_is_evaluated_like_the_same_model(tmp_path):
         save(tmp_path / "b" / f"{index}.png", 255 - blobs(index))
     folders, options = (tmp_path / "a", tmp_path / "b"), {"out": tmp_path / "out", "quiet": True}
 
+    seen = []
+
     def negative(image):
         assert (image.shape, image.dtype) == ((32, 32), np.float32)
-        return torch.tensor(255 - image / 257)
+        seen.append(image)
+        return 255 - torch.tensor(image, requires_grad=True) / 257
 
     metrics = ugac.evaluate(negative, *folders, **options)
     model = identity_translator(GREY16, RGB8.model_copy(update={"channels": 1}), lambda x: 1 - x)
     expected = ugac.evaluate(model, *folders, **options)
+    np.testing.assert_array_equal(seen[0], blobs(0, top=65535, dtype=np.uint16))
     assert metrics["method"] == "negative"
     assert metrics["clean"]["psnr"] == pytest.approx(expected["clean"]["psnr"], abs=0.01)
     for kind, scores in expected["robustness"].items():

@@ -19,3 +19,10 @@ def pick_device(name: str = "auto") -> torch.device:
         choices = ", ".join(["auto", *usable])
         raise UgacError(f"device {name!r} is not available here. Choose one of: {choices}.")
     return torch.device(name)
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only CUDA has an exception of its own for it."""
+    return isinstance(error, torch.OutOfMemoryError) or any(
+        words in str(error) for words in ("DefaultCPUAllocator", "MPS backend out of memory")
+    )

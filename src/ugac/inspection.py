@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from os import PathLike
 from pathlib import Path
 
 from ugac.data.fitting import fit_domain, on_one_grid
@@ -13,6 +12,7 @@ from ugac.domain import Domain
 from ugac.errors import UgacError, listing
 from ugac.inference.hub import on_hub
 from ugac.inference.model_file import MODEL_NAME, model_path, read_model
+from ugac.io.names import AnyPath
 from ugac.io.tensors import holds_tensors
 from ugac.progress import Display
 
@@ -20,7 +20,7 @@ _MOST_KINDS = 4
 _MOST_PROBLEMS = 50
 
 
-def inspect(path: str | PathLike[str], *, quiet: bool = False) -> str:
+def inspect(path: AnyPath, *, quiet: bool = False) -> str:
     """Describe an image, a folder, a data set, a run or a model. It shows no header's text."""
     given, display = Path(path), Display(quiet)
     if (

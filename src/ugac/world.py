@@ -1,5 +1,6 @@
 """The processes that torchrun started, or this one alone."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -84,12 +85,10 @@ class World:
 ALONE = World()
 
 
-@contextmanager
-def joined(device: torch.device, *, wanted: bool) -> Iterator[World]:
+def join(device: torch.device) -> World:
     """Meet the other processes that torchrun started, each on its own GPU if `device` is one."""
-    if not wanted or not dist.is_available() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield ALONE
-        return
+    if not dist.is_available() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return ALONE
     if device.type == "mps":
         raise UgacError("several processes cannot share an MPS device. Leave out torchrun.")
     if device.type == "cuda":
@@ -97,12 +96,12 @@ def joined(device: torch.device, *, wanted: bool) -> Iterator[World]:
         if index >= count:
             raise UgacError(f"this machine has {count} GPU(s). Lower --nproc-per-node to that.")
         torch.cuda.set_device(index)
-    if own := not dist.is_initialized():
-        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    if not dist.is_initialized():
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(backend, timeout=_PATIENCE)
-    yield World(dist.get_rank(), dist.get_world_size())
-    if own:  # not after an error: that would wait for peers that may be gone
-        dist.destroy_process_group()
+        # No sooner: a second group would find the first one's addresses in torchrun's store.
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    return World(dist.get_rank(), dist.get_world_size())
 
 
 @contextmanager

@@ -55,6 +55,7 @@ def test_the_command_exports_a_calibrated_model_with_its_two_views(tmp_path):
         "height",
         "width",
     ]
+    assert "error_model.weights" in translator.module().state_dict()
     assert b".py" not in out.read_bytes()
 
 

@@ -59,7 +59,19 @@ def test_the_command_imports_both_ways_for_translate_and_evaluate(tmp_path):
     with pytest.raises(UgacError, match="would be lost"):
         ugac.import_model(there, out=out)
     with pytest.raises(UgacError, match="not the way back"):
+        ugac.import_model(there, back=saved(tmp_path / "C.pth", {"state_dict": small_state(3, 1)}))
+    with pytest.raises(UgacError, match="both directions"):
         ugac.import_model(there, back=there)
+
+
+@pytest.mark.parametrize(("kind", "options"), [("resnet", {"blocks": 1}), ("unet", {"levels": 8})])
+def test_a_large_photo_is_normalized_as_a_whole(tmp_path, kind, options):
+    pixels, checkpoint = blobs(0, (768, 1792), 3), Checkpoint("instance")
+    pixels[:, 300:500] //= 9
+    x = torch.tensor(pixels).permute(2, 0, 1)[None].contiguous() / 127.5 - 1
+    expected = getattr(checkpoint, kind)(x, 1, **options)[0, 0]
+    translator = ugac.import_model(saved(tmp_path / "g.pth", checkpoint.state), quiet=True)
+    np.testing.assert_allclose(translator(pixels).image / 127.5 - 1, expected, atol=1e-3)
 
 
 def test_a_pickle_that_holds_code_is_refused_unexecuted(tmp_path):

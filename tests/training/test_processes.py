@@ -160,6 +160,18 @@ def test_two_processes_translate_like_one(tmp_path):
     assert len(list((tmp_path / "two" / "images").iterdir())) == 4
 
 
+def test_a_script_trains_and_then_translates_together(tmp_path, data, run):
+    (tmp_path / "script.py").write_text(
+        "import sys, ugac\n"
+        "data, run, out = sys.argv[1:]\n"
+        "model = ugac.train(data, out=run, steps=2, device='cpu', distributed=True)\n"
+        "assert len(ugac.translate(model, data + '/trainA', out=out, distributed=True)) == 12\n"
+    )
+    with torchrun(tmp_path / "script.py", data, run, tmp_path / "out") as process:
+        said = process.communicate(timeout=120)[1]
+    assert process.returncode == 0, said
+
+
 def test_other_commands_refuse_torchrun(tmp_path):
     environment = os.environ | {"TORCHELASTIC_RUN_ID": "none"}
     result = run_command("demo", "--out", tmp_path / "demo", env=environment)

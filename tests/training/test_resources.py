@@ -16,6 +16,7 @@ import ugac
 from ugac.data.dataset import Dataset
 from ugac.data.layout import find_sources
 from ugac.data.sampling import Windows
+from ugac.nets.resnet import ResNetSettings
 from ugac.progress import Display
 from ugac.training.planning import build_method, plan
 from ugac.training.step import Inputs, Step
@@ -74,6 +75,20 @@ def test_inference_shrinks_its_tiles_until_they_fit(shape):
     assert sizes[0] > 20_000
     np.testing.assert_allclose(tight.image, roomy.image, atol=1)
     np.testing.assert_allclose(tight.sigma, roomy.sigma, atol=1)
+
+
+def test_the_statistics_sample_shrinks_too_and_the_last_failure_is_a_message():
+    translator, most = random_translator(settings=ResNetSettings(width=2, blocks=1)), [300_000]
+
+    def small_machine(_, inputs):
+        if inputs[0].numel() > most[0]:
+            raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
+
+    translator.model.generators["a_to_b"].register_forward_pre_hook(small_machine)
+    assert translator(blobs(0, (1000, 1000))).image.shape == (1000, 1000)
+    most[0] = 0
+    with pytest.raises(ugac.UgacError, match="does not fit in memory"):
+        translator(blobs(0))
 
 
 def test_bfloat16_is_asked_for_and_stays_near_float32():

@@ -19,8 +19,8 @@ from ugac.image import Pixels
 from ugac.inference.module import OUTPUTS
 from ugac.inference.translator import Translator, load
 from ugac.io.atomic import write_bytes
+from ugac.io.names import AnyPath
 from ugac.progress import Display
-from ugac.training.run import AnyPath
 
 _TOLERANCE = 1e-4  # of the range
 _CHECKED_SHAPES = (1, 64, 96), (3, 45, 67)

@@ -14,16 +14,16 @@ from ugac.domain import DIRECTIONS, Domain
 from ugac.errors import UgacError
 from ugac.inference.model_file import Model, ModelCard
 from ugac.inference.translator import Translator
+from ugac.io.names import AnyPath
 from ugac.nets.generator import Generator, Slab
 from ugac.nets.imported import ImportedResNetSettings, ImportedUNetSettings, NormName
 from ugac.nets.layers import AffineImageNorm
 from ugac.progress import Display
-from ugac.training.run import AnyPath
 
 Layer = dict[str, Tensor]  # a module's tensors, by their last name
 Architecture = ImportedResNetSettings | ImportedUNetSettings
 
-_KEY = re.compile(r"(?:module\.)?model((?:\.(?:\d{1,3}|model|conv_block))+)\.([a-z_]+)")
+_KEY = re.compile(r"(?:module\.|_orig_mod\.)*model((?:\.(?:\d{1,3}|model|conv_block))+)\.([a-z_]+)")
 _NOT_A_GENERATOR = (
     "is not a ResNet or U-Net generator of pytorch-CycleGAN-and-pix2pix or CUT. Give a file such "
     "as latest_net_G_A.pth or latest_net_G.pth."
@@ -47,6 +47,10 @@ def import_model(
     display, paths = Display(quiet), [Path(path) for path in (file, back) if path is not None]
     if out is not None and Path(out).exists():
         raise UgacError(f"{out}: exists, and would be lost. Remove it, or choose another --out.")
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise UgacError(
+            f"{back}: is given for both directions. --back takes the run's other generator."
+        )
     found = [_generator(path, running_statistics) for path in paths]
     (architecture, channels, _), (other, other_channels, _) = found[0], found[-1]
     if back is not None and (other, other_channels) != (architecture, channels[::-1]):
@@ -97,6 +101,8 @@ def _layers(path: Path) -> list[Layer]:
     except Exception as error:  # a damaged archive raises many types
         cause = "does not exist" if not path.exists() else "is damaged, or is no PyTorch file"
         raise UgacError(f"{path}: {cause}. Give an intact .pth file.") from error
+    if isinstance(state, Mapping):
+        state = state.get("state_dict", state)
     layers: dict[tuple[int, ...], Layer] = defaultdict(dict)
     for key, tensor in state.items() if isinstance(state, Mapping) else [("", None)]:
         if not (match := _KEY.fullmatch(str(key))) or not isinstance(tensor, Tensor):

@@ -8,7 +8,6 @@ from pathlib import Path
 from threading import Lock
 
 import numpy as np
-import torch
 
 from ugac.arrays import Array, in_file_order
 from ugac.devices import pick_device
@@ -20,19 +19,20 @@ from ugac.inference.naming import Job, plan_jobs
 from ugac.inference.translator import Translator, load
 from ugac.io import read_image
 from ugac.io.atomic import writing
+from ugac.io.names import AnyPath
 from ugac.io.summary import BOUNDS, IMAGES, SIGMA, SUMMARY, Outcome, count_listed, update_summary
 from ugac.progress import Display
-from ugac.world import joined
+from ugac.world import ALONE, join
 
 # One file is in the network while others are read or written. A GPU outruns several readers.
 _FILES_IN_FLIGHT = 2, 6
 
 
 def translate(
-    model: Translator | str | PathLike[str],
-    inputs: str | PathLike[str] | Iterable[str | PathLike[str]],
+    model: Translator | AnyPath,
+    inputs: AnyPath | Iterable[AnyPath],
     *,
-    out: str | PathLike[str],
+    out: AnyPath,
     reverse: bool = False,
     passes: int | None = None,
     precision: str | None = None,
@@ -49,16 +49,17 @@ def translate(
     given = [inputs] if isinstance(inputs, str | PathLike) else inputs
     paths, folder = [Path(path) for path in given], Path(out)
     where = model.device if isinstance(model, Translator) else pick_device(device)
-    with joined(where, wanted=distributed) as world:
-        display = Display(quiet or not world.leads)
-        translator = load(model, device=device, passes=passes, precision=precision)
-        translator.domains(reverse=reverse)  # a one-way model refuses before anything is written
-        jobs = world.lead(lambda: _begin(translator.card, paths, folder, display))
-        translator.caution(display)
-        own = _run(translator, jobs[world.rank :: world.size], folder, reverse, display)
-        shares = world.gather(own)
-        outcomes = [shares[index % world.size][index // world.size] for index in range(len(jobs))]
-        world.lead(lambda: update_summary(folder, outcomes))
+    world = join(where) if distributed else ALONE
+    display = Display(quiet or not world.leads)
+    translator = load(model, device=device, passes=passes, precision=precision)
+    translator.domains(reverse=reverse)  # a one-way model refuses before anything is written
+    jobs = world.lead(lambda: _begin(translator.card, paths, folder, display))
+    translator.caution(display)
+    shares = world.gather(
+        _run(translator, jobs[world.rank :: world.size], folder, reverse, display)
+    )
+    outcomes = [shares[index % world.size][index // world.size] for index in range(len(jobs))]
+    world.lead(lambda: update_summary(folder, outcomes))
 
     problems = [
         f"{job.source}: {outcome.status.removeprefix('error: ')}"
@@ -105,7 +106,7 @@ def _run(
             _write(maps, image.writer, folder, job.stem, modality)
         except UgacError as error:
             return Outcome(name, f"error: {error}")
-        except (MemoryError, torch.OutOfMemoryError):
+        except MemoryError:
             return Outcome(name, "error: does not fit in memory. Split the image.")
         sigma = _mean(maps["sigma"]) if "sigma" in maps else None
         return Outcome(name, "ok", sigma, unfamiliarity, is_flagged(unfamiliarity), "lower" in maps)

@@ -1,11 +1,16 @@
 """One direction of a model as an ordinary PyTorch module, which can be traced."""
 
+import copy
+from dataclasses import replace
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ugac.domain import Domain
 from ugac.inference.passes import Passes, vote
+from ugac.inference.uncertainty import ErrorModel, Uncertainty
 
 OUTPUTS = "image", "sigma", "lower", "upper"
 
@@ -19,8 +24,14 @@ class TranslatorModule(nn.Module):
 
     def __init__(self, passes: Passes, source: Domain, target: Domain) -> None:
         super().__init__()
-        self.generator = passes.generator
+        self.generator = copy.deepcopy(passes.generator)  # so that it may move or learn by itself
         self._passes, self._source, self._target = passes, source, target
+        self._uncertainty = finish = cast(Uncertainty | None, passes.finish)
+        self.error_model = nn.Module()
+        for name, tensor in (
+            vars(finish.error_model).items() if finish and finish.error_model else ()
+        ):
+            self.error_model.register_buffer(name, tensor)
 
     def forward(self, input: Tensor) -> dict[str, Tensor]:
         passes, source, target = self._passes, self._source, self._target
@@ -34,7 +45,9 @@ class TranslatorModule(nn.Module):
         maps = passes.look(self.generator, slabs, (0, 0))
         if passes.views.slices > 1:
             maps = {k: m.chunk(3, 1)[1] for k, m in maps.items()} | {"image": vote(maps["image"])}
-        maps = passes.finish(maps) if passes.finish else maps
+        if finish := self._uncertainty:
+            fitted = dict(self.error_model.named_buffers())
+            maps = replace(finish, error_model=ErrorModel(**fitted) if fitted else None)(maps)
         results = {}
         for name in (name for name in OUTPUTS if name in maps):
             values = maps[name].narrow(2, 0, height).narrow(3, 0, width)

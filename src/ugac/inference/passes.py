@@ -1,7 +1,6 @@
 """A generator's passes over an image or volume of any size, in bounded memory."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Protocol, TypeVar
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from ugac.arrays import Array, Region, as_planes, slices
 from ugac.arrays.disk import Writable
+from ugac.devices import is_out_of_memory
 from ugac.errors import UgacError
 from ugac.image import Pixels
 from ugac.inference.tiling import TILE_SIDE, Area, Tiling
@@ -50,12 +50,14 @@ class Passes:
 
         If the device runs out of memory, it starts over with smaller tiles.
         """
-        for halvings in range(_MOST_HALVINGS):
-            # Leaving the handler frees the tensors that the error's traceback holds.
-            with suppress(torch.OutOfMemoryError):
+        for halvings in range(_MOST_HALVINGS + 1):
+            try:
                 yield from replace(self, halvings=halvings)._pieces(source)
                 return
-        yield from replace(self, halvings=_MOST_HALVINGS)._pieces(source)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+        raise UgacError("does not fit in memory, even in small tiles. Free some, or use the CPU.")
 
     def _pieces(self, source: Array) -> Iterator[tuple[Region, Maps]]:
         generator, tiling = self.generator, self.tiling
@@ -87,7 +89,14 @@ class Passes:
     def tiling(self) -> Tiling:
         generator, further = self.generator, self.finish.reach if self.finish else 0
         reach = generator.reach + further
-        return Tiling(generator.stride, reach, generator.least_side, self.tile_side, self.halvings)
+        return Tiling(
+            generator.stride,
+            reach,
+            generator.least_side,
+            self.tile_side,
+            self.halvings,
+            generator.untiled_pixels,
+        )
 
     @torch.inference_mode()
     def _batches(self, generator: Generator, source: Array, area: Area) -> Iterator[Tensors]:

@@ -35,21 +35,28 @@ class Tiling:
     reach: int
     least_side: int = 1
     tile_side: int = TILE_SIDE
-    halvings: int = 0
+    halvings: int = 0  # of all sides, on a device that is short of memory
+    untiled_pixels: int = 0
 
     def tiles(self, height: int, width: int) -> list[Tile]:
+        if height * width <= self.untiled_pixels // 4**self.halvings:
+            whole = slice(0, height), slice(0, width)
+            return [Tile(whole, whole, whole)]
         spans = product(self._spans(height), self._spans(width))
         return [Tile(*zip(rows, columns, strict=True)) for rows, columns in spans]
 
     def sample(self, height: int, width: int) -> list[Area]:
         """Return areas of one size that stand for an image: all of it, or evenly spread windows."""
-        if height * width <= (_SAMPLE_SIDE * _SAMPLES_ACROSS) ** 2:
+        # A window spans several of the coarsest cells, or padding would set their statistics.
+        side = max(_SAMPLE_SIDE, 4 * self.stride >> self.halvings)
+        budget = max(_SAMPLE_SIDE * _SAMPLES_ACROSS >> self.halvings, side)
+        if height * width <= budget**2:
             return [(slice(0, height), slice(0, width))]
         axes = []
         for size in (height, width):
-            count = min(-(-size // _SAMPLE_SIDE), _SAMPLES_ACROSS)
-            starts = np.linspace(0, max(size - _SAMPLE_SIDE, 0), count).astype(int).tolist()
-            axes.append([slice(start, start + _SAMPLE_SIDE) for start in starts])
+            count = min(-(-size // side), max(budget // side, 1 if self.halvings else 2))
+            starts = np.linspace(0, max(size - side, 0), count).astype(int).tolist()
+            axes.append([slice(start, start + side) for start in starts])
         return [(rows, columns) for rows, columns in product(*axes)]
 
     def padded_size(self, size: int) -> int:

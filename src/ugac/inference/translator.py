@@ -1,7 +1,6 @@
 """A trained model as a callable."""
 
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ from ugac.inference.model_file import Model, ModelCard, model_path, read_model, 
 from ugac.inference.module import TranslatorModule
 from ugac.inference.passes import Maps, Passes, gathered
 from ugac.inference.uncertainty import ErrorModel, Uncertainty
+from ugac.io.names import AnyPath
 from ugac.progress import Display
 from ugac.resampling import admit, resize_slices
 
@@ -150,7 +150,7 @@ class Translator:
     def _predict(self, array: ArrayLike, reverse: bool, *, volume: bool) -> Prediction:
         if getattr(array, "mode", None) == "P":
             raise UgacError("the input holds palette indices. Pass its `convert('RGB')` instead.")
-        given = np.asarray(array.detach().cpu() if isinstance(array, torch.Tensor) else array)
+        given = as_array(array)
         pixels = given if volume else given[None]
         if pixels.ndim not in (3, 4) or pixels.size == 0 or pixels.dtype.kind not in "uif":
             wanted = "D×H×W or D×H×W×C volume" if volume else "H×W or H×W×C image"
@@ -184,7 +184,7 @@ class Translator:
         for sentence in self.card.cautions:
             display.say(f"Warning: {sentence}")
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: AnyPath) -> None:
         write_model(Path(path), self.model)
 
     def _direction(self, reverse: bool) -> Direction:
@@ -197,13 +197,19 @@ class Translator:
         return direction
 
 
+def as_array(values: ArrayLike) -> Pixels:
+    if isinstance(values, torch.Tensor):
+        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return np.asarray(values)
+
+
 def _in_units(maps: Maps, target: Domain) -> Maps:
     spans = {name: 1 if name == "beta" else target.span for name in maps}
     return {k: target.unscale(v) if k in _IMAGES else v * spans[k] for k, v in maps.items()}
 
 
 def load(
-    model: Translator | str | PathLike[str],
+    model: Translator | AnyPath,
     *,
     device: str = "auto",
     passes: int | None = None,

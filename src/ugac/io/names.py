@@ -1,6 +1,9 @@
 """The formats' suffixes."""
 
+from os import PathLike
 from pathlib import Path
+
+AnyPath = str | PathLike[str]
 
 PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".pgm", ".ppm", ".pbm")
 TIFF = (".tif", ".tiff", ".btf", ".svs")

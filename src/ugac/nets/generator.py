@@ -77,6 +77,7 @@ class Generator(nn.Module):
     stride: int  # H and W are multiples of this
     least_side = 1  # and at least this
     reach: int  # pixels of context that a tile needs on each side
+    untiled_pixels = 0  # it takes so many whole, if memory allows, however far it reaches
     mixes_batch = False  # in training, an image's result depends on the others
     tap_widths: list[int]  # the channels of `taps`
 

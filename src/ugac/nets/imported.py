@@ -20,6 +20,8 @@ _NORMS: dict[NormName, Norm] = {
     "affine": AffineImageNorm,
     "none": nn.Identity,
 }
+# Tiles estimate the image's statistics, and so differ from what the authors' code gives.
+_UNTILED_PIXELS = 2**22
 
 
 class ImportedResNetSettings(Settings):
@@ -32,7 +34,9 @@ class ImportedResNetSettings(Settings):
 
     def build(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
         blurs = self.blurs_down, self.blurs_up
-        return resnet(source, target, self.width, self.blocks, blurs, _NORMS[self.norm], heads)
+        network = resnet(source, target, self.width, self.blocks, blurs, _NORMS[self.norm], heads)
+        network.untiled_pixels = _UNTILED_PIXELS
+        return network
 
 
 class ImportedUNetSettings(Settings):
@@ -61,7 +65,8 @@ class Pix2PixUNet(Generator):
             )
             self.down.append(down.append(norm(inner)) if 0 < level < innermost else down)
             self.up.insert(0, up.append(norm(outer)) if level else up)
-        self.stride = self.least_side = self.reach = 2**settings.levels
+        self.stride = self.least_side = 2**settings.levels
+        self.reach, self.untiled_pixels = 2 * self.stride, _UNTILED_PIXELS
 
     def forward(self, x: Tensor) -> Estimate:
         skips = [self.down[0](2 * x - 1)]

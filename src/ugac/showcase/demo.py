@@ -1,7 +1,6 @@
 """`ugac demo`: generate phantoms, train without pairs, and score against the known truth."""
 
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from ugac.errors import UgacError
 from ugac.image import Pixels
 from ugac.io.atomic import write_bytes
+from ugac.io.names import AnyPath
 from ugac.io.pictures import write_png
 from ugac.io.sheet import heat, write_sheet
 from ugac.metrics.quality import psnr
@@ -48,7 +48,7 @@ class DemoResult:
 
 
 def demo(
-    out: str | PathLike[str] = "ugac-demo",
+    out: AnyPath = "ugac-demo",
     *,
     steps: int | None = None,
     device: str = "auto",

@@ -16,6 +16,7 @@ from ugac.evaluation.judge import Judge
 from ugac.evaluation.label_side import find_labels, sampling_step
 from ugac.evaluation.leaks import seen_files
 from ugac.evaluation.verdict import Finding
+from ugac.io.names import AnyPath
 from ugac.methods import METHODS, method_named
 from ugac.metrics.palette import Palette
 from ugac.progress import Display
@@ -33,7 +34,7 @@ from ugac.studies.publishing import FILES, publish
 from ugac.studies.resizing import holds_pictures, resized
 from ugac.studies.results import claim
 from ugac.training.request import gather, scalings
-from ugac.training.run import AnyPath, require_outside
+from ugac.training.run import require_outside
 
 PAPER_SIDE = 256
 

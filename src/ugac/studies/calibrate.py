@@ -12,9 +12,9 @@ from ugac.evaluation.cases import Cases
 from ugac.evaluation.leaks import prints_of
 from ugac.inference.model_file import MODEL_NAME, Calibration, model_path, read_model
 from ugac.inference.translator import Translator, load
+from ugac.io.names import AnyPath
 from ugac.metrics.conformal import needed_coverage
 from ugac.progress import Display
-from ugac.training.run import AnyPath
 
 _COVERAGES = 0.5, 0.999
 

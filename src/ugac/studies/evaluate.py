@@ -13,6 +13,7 @@ from ugac.evaluation.label_side import find_labels
 from ugac.evaluation.scores import Contestant
 from ugac.evaluation.trust import Trust
 from ugac.inference.translator import Translator, load
+from ugac.io.names import AnyPath
 from ugac.io.tables import file_cell, write_table
 from ugac.progress import Display
 from ugac.report.page import REPORT, Page
@@ -21,7 +22,6 @@ from ugac.studies import protocol
 from ugac.studies.foreign import Function, as_translator
 from ugac.studies.held_out import scored_split
 from ugac.studies.results import claim, write_metrics
-from ugac.training.run import AnyPath
 
 PER_IMAGE = "images.csv"
 _TRIED_IMAGES = 32

@@ -14,16 +14,21 @@ from ugac.domain import DIRECTIONS, Domain
 from ugac.errors import UgacError, listing
 from ugac.image import MAX_PIXELS, Pixels, with_channels
 from ugac.inference.model_file import Model, ModelCard
-from ugac.inference.translator import Translator
+from ugac.inference.translator import Translator, as_array
 from ugac.nets.generator import Estimate, Generator
 from ugac.nets.local import LocalSettings
 from ugac.progress import Display
 
-Function = Callable[[Pixels], ArrayLike | Tensor]
+Function = Callable[[Pixels], ArrayLike]
 
 
 def as_translator(function: Function, sources: Sources, display: Display) -> Translator:
     """Wrap a function for either direction, with the ranges of the files that it will be given."""
+    if isinstance(function, torch.nn.Module):
+        raise UgacError(
+            "a module cannot tell its layout and range. Wrap it in a function that takes an H×W "
+            "or H×W×C NumPy array in the files' units."
+        )
     files, problems = read_all(sources, None, display)
     if not all(files):
         raise UgacError(listing(problems))
@@ -53,18 +58,23 @@ class _Caller(Generator):
 
     def __init__(self, function: Function, source: Domain, target: Domain) -> None:
         super().__init__()
-        self._call, self._source, self._target = [function], source, target  # a module stays put
+        self._function, self._source, self._target = function, source, target
         self.anchor = torch.nn.Parameter(torch.zeros(()))  # tells the device
 
     def forward(self, x: Tensor) -> Estimate:
-        images = x.permute(0, 2, 3, 1).numpy() * self._source.span + self._source.low
+        source = self._source
+        images = x.permute(0, 2, 3, 1).numpy() * source.span + source.low
+        if np.dtype(source.dtype).kind != "f":  # undo the rounding of the way there and back
+            whole = np.rint(images)
+            images = np.where(np.abs(images - whole) < 3e-7 * source.span, whole, images)
         results = np.stack([self._translated(image) for image in images])
         return Estimate(torch.from_numpy(self._target.scale(results)).permute(0, 3, 1, 2))
 
     def _translated(self, image: Pixels) -> Pixels:
         image = image.repeat(3, axis=2) if self._source.grey_as_rgb else image
-        given = self._call[0](image[..., 0] if image.shape[2] == 1 else image)
-        result = np.atleast_3d(given.cpu() if isinstance(given, Tensor) else given)
+        with torch.inference_mode(False):
+            given = self._function(image[..., 0] if image.shape[2] == 1 else image)
+        result = np.atleast_3d(as_array(given))
         target = self._target
         channels = {target.channels, 3 if target.grey_as_rgb else target.channels}
         if result.shape[:-1] != image.shape[:2] or result.shape[-1] not in channels:

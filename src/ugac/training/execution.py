@@ -11,6 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ugac.devices import is_out_of_memory
 from ugac.errors import UgacError
 from ugac.methods.base import Tensors
 from ugac.progress import Display
@@ -37,7 +38,9 @@ def training_state(device: torch.device) -> Iterator[None]:
     ):
         try:
             yield
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise UgacError(
                 f"the {device.type} device ran out of memory. Lower data.batch or data.crop "
                 "with --set, or use --size small."
@@ -106,6 +109,13 @@ class Runner:
     def reset(self) -> None:
         """Undo every step so far."""
         load_state(self.step.state(), self._initial)
+
+    def close(self) -> None:
+        """Free the graph. NCCL cannot shut down while one holds its collectives."""
+        if self._graph is not None:
+            torch.cuda.synchronize()
+            self._graph.reset()
+            self._graph = None
 
     def __call__(self, inputs: Inputs) -> Tensor:
         """Return the step's report as a vector in the order of `names`, valid until the next."""

@@ -25,11 +25,12 @@ def teach(step: Step, contrast: Contrast, checkup: Checkup, config: RunConfig) -
     nets, device = step.method.translators(), step.device
     targets = lessons(contrast, checkup, config.data.slices)
     optimizer = Optimizer(step.method.generators, config.optimizer, step.dtype, step.world)
-    draws = torch.Generator().manual_seed(config.seed)
+    draws = torch.Generator().manual_seed(config.seed + step.world.rank)
+    batch = config.data.share(step.world.size)
     for done in range(LESSON_STEPS):
         losses = []
         for name, net in nets.items():
-            chosen = torch.randint(len(targets[name]), (config.data.batch,), generator=draws)
+            chosen = torch.randint(len(targets[name]), (batch,), generator=draws)
             source = checkup.sources[name][chosen]
             source += _LESSON_NOISE * torch.randn(source.shape, generator=draws)
             with step.autocast():

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from ugac.devices import pick_device
 from ugac.errors import UgacError
 from ugac.inference.model_file import read_model
 from ugac.inference.translator import Translator
+from ugac.io.names import AnyPath
 from ugac.progress import Display
 from ugac.training.config import RunConfig
 from ugac.training.execution import training_state
@@ -21,9 +21,7 @@ from ugac.training.folder import RunFolder
 from ugac.training.planning import plan
 from ugac.training.request import gather, scalings
 from ugac.training.trainer import Trainer
-from ugac.world import joined
-
-AnyPath = str | PathLike[str]
+from ugac.world import ALONE, join
 
 
 def train(
@@ -64,8 +62,9 @@ def train(
     require_outside(Path(out), [*sources, *(paired or ())])
     folder = RunFolder(Path(out))
 
-    with joined(where, wanted=distributed) as world, ExitStack() as held:
-        display = Display(quiet or not world.leads)
+    world = join(where) if distributed else ALONE
+    display = Display(quiet or not world.leads)
+    with ExitStack() as held:
         dataset = Dataset.read(sources, paired, display, scalings(asked))
         planned, digest = plan(asked, dataset, where, world.size), dataset.digest()
         if planned.runtime.tensorboard:
@@ -79,6 +78,7 @@ def train(
         else:
             _describe_data(sources, dataset, stored or planned, display)
             trainer = Trainer(stored or planned, dataset, where, display, world)
+            held.callback(trainer.close)
             if not stored:
                 if planned.minutes and "steps" not in asked:
                     seconds = planned.minutes * 60

@@ -89,6 +89,9 @@ class Trainer:
             update={"steps": self._world.lead(lambda: max(steps, 1))}
         )
 
+    def close(self) -> None:
+        self._runner.close()
+
     def state(self) -> Tensors:
         names = (f"log.{name}" for name in self._runner.names)
         return (
