@@ -127,13 +127,12 @@ def test_a_run_that_fails_says_so_wherever_its_model_is_used(tmp_path, run, caps
 @pytest.mark.parametrize(
     ("structures", "faults", "kept"),
     [
-        ([0.9, 0.5, 0.498, 0.4], [0, 0, 0, 0], 3),  # the first has not settled
-        ([0.2, 0.5, 0.497, 0.493], [0, 0, 0, 0], 3),  # small losses do not add up unseen
+        ([0.9, 0.5, 0.51, 0.508], [0, 0, 0, 0], 3),  # the first has not settled
         ([0.2, 0.9, 0.05], [0, 2, 0], 1),
         ([0.9, 0.9, 0.2], [2, 2, 0], 3),
     ],
 )
-def test_the_keeper_prefers_sound_then_good_then_late_weights(structures, faults, kept):
+def test_the_keeper_prefers_sound_then_good_weights(structures, faults, kept):
     keeper = Keeper({"w": torch.zeros(1)})
     for step, (structure, fault) in enumerate(zip(structures, faults, strict=True), 1):
         keeper.offer(step, {"w": torch.tensor([step])}, Health(structure, 0.2, fault), step > 1)

@@ -9,12 +9,11 @@ from ugac.methods.base import Tensors
 from ugac.training.checkpoint import load_state
 from ugac.training.checkup import Health
 
-_TOLERANCE = 0.99  # of two that score alike, the later weights have had more training
 _COLLAPSE = 0.5
 
 
 class Keeper:
-    """Holds the latest weights whose score came near the best so far, and their `health`."""
+    """Holds the weights that have scored best, and their `health`."""
 
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         self.weights = {name: torch.zeros_like(t, device="cpu") for name, t in weights.items()}
@@ -52,7 +51,7 @@ class Keeper:
         collapsed = sound_before and (health.faults > 0 or health.score < _COLLAPSE * kept.score)
         if not sound_before and not health.faults:
             best = 0
-        taken = not collapsed and health.score >= _TOLERANCE * best
+        taken = not collapsed and health.score >= best
         self._notes["passed_over"].fill_(not taken)
         if taken:
             load_state(self.weights, weights)
