@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from os import PathLike
 from pathlib import Path
 from threading import Lock
 
@@ -19,7 +18,7 @@ from ugac.inference.naming import Job, plan_jobs
 from ugac.inference.translator import Translator, load
 from ugac.io import read_image
 from ugac.io.atomic import writing
-from ugac.io.names import AnyPath
+from ugac.io.names import AnyPath, as_paths
 from ugac.io.summary import BOUNDS, IMAGES, SIGMA, SUMMARY, Outcome, count_listed, update_summary
 from ugac.progress import Display
 from ugac.world import ALONE, join
@@ -46,8 +45,7 @@ def translate(
     A bad file does not stop the rest; once they are written, a `UgacError` names it. With
     `distributed`, all of torchrun's processes make this call, and share out the files.
     """
-    given = [inputs] if isinstance(inputs, str | PathLike) else inputs
-    paths, folder = [Path(path) for path in given], Path(out)
+    paths, folder = as_paths(inputs), Path(out)
     where = model.device if isinstance(model, Translator) else pick_device(device)
     world = join(where) if distributed else ALONE
     display = Display(quiet or not world.leads)

@@ -110,15 +110,11 @@ class Translator:
         source, target = self.domains(reverse=reverse)
         scaled = Converted(admit(image.pixels, source, image.grid, image.modality), source.scale)
 
-        def written(maps: Maps) -> Maps:
-            maps = _in_units({name: maps[name] for name in _WRITTEN if name in maps}, target)
-            return maps | {k: target.quantize(maps[k], _IMAGES[k]) for k in _IMAGES if k in maps}
-
-        pieces = ((at, written(maps)) for at, maps in self.passes(reverse=reverse).pieces(scaled))
-        size, labels = image.pixels.shape[1:3], target.scaling == "labels"
+        pieces = self.passes(reverse=reverse).pieces(scaled)
+        written = ((region, as_written(maps, target)) for region, maps in pieces)
         return {
-            name: resize_slices(values, size, labels=labels and name in _IMAGES)
-            for name, values in gathered(pieces, scaled.shape, allocate).items()
+            name: resize_slices(values, image.pixels.shape[1:3], labels=holds_labels(name, target))
+            for name, values in gathered(written, scaled.shape, allocate).items()
         }, self._unfamiliarity(scaled, reverse)
 
     def images(self, slabs: Pixels, *, reverse: bool) -> Pixels:
@@ -201,6 +197,16 @@ def as_array(values: ArrayLike) -> Pixels:
     if isinstance(values, torch.Tensor):
         values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
     return np.asarray(values)
+
+
+def as_written(maps: Maps, target: Domain) -> Maps:
+    """Return the maps that go into files, in the target's units and type."""
+    maps = _in_units({name: maps[name] for name in _WRITTEN if name in maps}, target)
+    return maps | {k: target.quantize(maps[k], _IMAGES[k]) for k in _IMAGES if k in maps}
+
+
+def holds_labels(name: str, target: Domain) -> bool:
+    return target.scaling == "labels" and name in _IMAGES
 
 
 def _in_units(maps: Maps, target: Domain) -> Maps:

@@ -1,5 +1,6 @@
-"""The formats' suffixes."""
+"""Files' names: the formats' suffixes, and paths as callers give them."""
 
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
@@ -12,6 +13,10 @@ DICOM = (".dcm", ".dicom", ".ima")
 NUMPY = (".npy",)
 SUFFIXES = (*PICTURES, *TIFF, *NIFTI, *DICOM, *NUMPY)
 FORMATS = "PNG, JPEG, WebP, BMP, GIF, PNM, TIFF, NIfTI (.nii), DICOM or .npy"
+
+
+def as_paths(given: AnyPath | Iterable[AnyPath]) -> list[Path]:
+    return [Path(path) for path in ([given] if isinstance(given, str | PathLike) else given)]
 
 
 def suffix_of(path: Path) -> str:

@@ -1,0 +1,59 @@
+"""Starting the viewer, and waiting until it is stopped."""
+
+import signal
+import threading
+import time
+import webbrowser
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from ugac.extras import require
+from ugac.inference.translator import Translator, load
+from ugac.io.names import AnyPath, as_paths
+from ugac.progress import Display
+
+
+def view(
+    model: Translator | AnyPath,
+    inputs: AnyPath | Iterable[AnyPath] = (),
+    *,
+    port: int = 0,
+    browser: bool = True,
+    device: str = "auto",
+    quiet: bool = False,
+) -> None:
+    """Serve a page that shows input, translation and σ on this machine alone, until Ctrl-C.
+
+    `inputs` are the files and folders that it offers; more can be dropped on it. Port 0 is any
+    free one. The page's address goes to standard output, even if `quiet`.
+    """
+    require("viewer", "the viewer")
+    from ugac.viewer.server import serving
+
+    translator, display = load(model, device=device), Display(quiet)
+    translator.caution(display)
+    with (
+        _ending_like_ctrl_c(),
+        serving(translator, as_paths(inputs), port, display) as keys,
+        suppress(KeyboardInterrupt),
+    ):
+        print(keys.address, flush=True)
+        display.say("Whoever has this address can see the images. Press Ctrl-C to stop.")
+        if browser:
+            webbrowser.open(keys.single_use_address)
+        while True:
+            time.sleep(1)
+
+
+@contextmanager
+def _ending_like_ctrl_c() -> Iterator[None]:
+    """Let `kill` and a closed terminal unwind too, so that no dropped file stays behind."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.Signals:
+                if number.name in ("SIGTERM", "SIGHUP") and (
+                    signal.getsignal(number) == signal.SIG_DFL
+                ):
+                    signal.signal(number, signal.default_int_handler)
+                    stack.callback(signal.signal, number, signal.SIG_DFL)
+        yield

@@ -1,0 +1,121 @@
+"""One file in one direction, translated a slice and a window at a time."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ugac.arrays import Converted, sample, slices
+from ugac.data.perturbations import perturb
+from ugac.image import Image
+from ugac.inference.passes import Maps
+from ugac.inference.tiling import Area
+from ugac.inference.translator import Translator, as_written, holds_labels
+from ugac.resampling import admit, resize
+
+WINDOW_SIDE = 1024  # with up to three channels; more share as many values
+# A window is read with a margin that starts on this grid, where the networks' strides and the
+# views' noise pattern lie as they do over the whole image.
+_MARGIN = 256
+
+
+@dataclass(frozen=True)
+class Shot:
+    """What to look at: a slice, a window's corner in the file's pixels, and the damage."""
+
+    z: int
+    top: int = 0
+    left: int = 0
+    kind: str = "gaussian"
+    level: int = 0
+
+    @property
+    def undamaged(self) -> "Shot":
+        return Shot(self.z, self.top, self.left)
+
+
+@dataclass(frozen=True)
+class Frame:
+    maps: Maps  # H×W×C: the `input`, and what `translate` writes, all in the files' units
+    unfamiliarity: float | None  # of the whole file or, with damage, of the damaged part
+
+
+class Scene:
+    def __init__(self, translator: Translator, image: Image, *, reverse: bool) -> None:
+        self.image = image
+        self.source, self.target = source, target = translator.domains(reverse=reverse)
+        self._passes, self._context = translator.passes(reverse=reverse), translator.context
+        # Admitted whole, since a slice does not tell its volume's brightness.
+        admitted = admit(image.pixels, source, image.grid, image.modality)
+        self._scaled = Converted(admitted, source.scale)
+        self._reference = reference = translator.reference(reverse=reverse)
+        self._unfamiliarity = reference.unfamiliarity(self._scaled) if reference else None
+        self._undamaged: tuple[Shot, Frame] | None = None
+
+        values = sample(image.pixels)
+        peak = float(values.max())
+        gain = float(source.converter(values)(values).max()) / peak if peak > 0 else 1.0
+        self.input_range = source.low / gain, source.high / gain  # in this file's units
+
+        _, height, width, channels = image.pixels.shape
+        self._ratios = admitted.shape[1] / height, admitted.shape[2] / width
+        side = WINDOW_SIDE * math.sqrt(3 / max(3, channels, source.channels, target.channels))
+        down, across = (int(side / max(ratio, 1)) for ratio in self._ratios)
+        self.window = min(height, down), min(width, across)
+
+    def aim(self, z: int | None, top: int | None, left: int | None) -> Shot:
+        """Return the nearest shot within the image; what is not given is centred."""
+        depth, height, width, _ = self.image.pixels.shape
+        lasts = depth - 1, height - self.window[0], width - self.window[1]
+        z, top, left = (
+            (last + 1) // 2 if wanted is None else min(max(wanted, 0), last)
+            for wanted, last in zip((z, top, left), lasts, strict=True)
+        )
+        return Shot(z, top, left)
+
+    def frame(self, shot: Shot) -> Frame:
+        if shot.level:
+            return self._translated(shot)
+        # Kept, since each damaged frame is compared with it.
+        if not self._undamaged or self._undamaged[0] != shot.undamaged:
+            self._undamaged = shot.undamaged, self._translated(shot)
+        return self._undamaged[1]
+
+    def _translated(self, shot: Shot) -> Frame:
+        window = (
+            slice(shot.top, shot.top + self.window[0]),
+            slice(shot.left, shot.left + self.window[1]),
+        )
+        read, keep = self._areas(window)
+        # The slab ends where the volume does: repeated end slices would cast extra votes.
+        reach, depth = self._context // 2, self._scaled.shape[0]
+        first = max(shot.z - reach, 0)
+        clean = slices(self._scaled, first, min(shot.z + reach + 1, depth), *read)
+        slab = np.stack([perturb(plane, shot.kind, shot.level) for plane in clean])
+        shown = (shot.z - first, *keep)
+        written = as_written({k: m[shown] for k, m in self._passes(slab).items()}, self.target)
+        maps = {
+            k: resize(m, self.window, labels=holds_labels(k, self.target))
+            for k, m in written.items()
+        }
+
+        given = slices(self.image.pixels, shot.z, shot.z + 1, *window)[0]
+        if not shot.level:
+            return Frame(maps | {"input": given}, self._unfamiliarity)
+        low, high = self.input_range
+        damage = resize(slab[shown] - clean[shown], self.window) * (high - low)
+        unfamiliarity = self._reference.unfamiliarity(slab) if self._reference else None
+        return Frame(maps | {"input": given + damage}, unfamiliarity)
+
+    def _areas(self, window: Area) -> tuple[Area, Area]:
+        """Return what to read of the admitted image, and the window's place in that."""
+        generator, finish = self._passes.generator, self._passes.finish
+        margin = min(generator.reach + (finish.reach if finish else 0), _MARGIN)
+        read, keep = [], []
+        for span, ratio, size in zip(window, self._ratios, self._scaled.shape[1:3], strict=True):
+            start, stop = round(span.start * ratio), round(span.stop * ratio)
+            first = max(start - margin, 0) // _MARGIN * _MARGIN
+            last = math.ceil((stop + margin) / generator.stride) * generator.stride
+            read.append(slice(first, min(last, size)))
+            keep.append(slice(start - first, stop - first))
+        return (read[0], read[1]), (keep[0], keep[1])

@@ -1,0 +1,14 @@
+from contextlib import ExitStack
+
+import pytest
+
+from ugac.progress import Display
+
+
+@pytest.fixture
+def serve():
+    """Start a viewer of a translator and its inputs, and return its keys."""
+    from ugac.viewer.server import serving
+
+    with ExitStack() as stack:
+        yield lambda model, *inputs: stack.enter_context(serving(model, inputs, 0, Display(True)))
