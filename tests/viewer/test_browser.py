@@ -115,7 +115,7 @@ def test_a_bad_drop_and_an_unfinished_model_without_sigma(page, serve, tmp_path)
     translator = with_card(identity_translator(GREY8), heads=False, steps_planned=9)
     page.goto(serve(translator).address)
     expect(page.locator("#empty")).to_contain_text("2 GB")
-    expect(page.locator("#notes")).to_contain_text("unfinished: step 1 of 9")
+    expect(page.locator("#cautions")).to_contain_text("unfinished: step 1 of 9")
     drop = """([name, bytes]) => {
         const dataTransfer = new DataTransfer();
         dataTransfer.items.add(new File([new Uint8Array(bytes)], name));

@@ -10,12 +10,19 @@ function element(tag, textContent, className = "") {
   return Object.assign(document.createElement(tag), { textContent, className });
 }
 
+function list(id, notes) {
+  byId(id).replaceChildren(...notes.map(([text, tone]) => element("p", text, tone)));
+  byId(id).hidden = !notes.length;
+}
+
 export function showError(message) {
   Object.assign(byId("error"), { textContent: message, hidden: !message });
 }
 
 export function showModel(model) {
-  byId("model").textContent = `${model.method} · A: ${model.domains[0]} · B: ${model.domains[1]}`;
+  byId("model").textContent = `A: ${model.domains[0]}\nB: ${model.domains[1]}`;
+  document.querySelector("h1").append(` · ${model.method}`);
+  list("cautions", model.cautions.map((sentence) => [sentence, "caution"]));
   byId("directions").hidden = !model.two_way;
   byId("sigma").hidden = !model.has_sigma;
   byId("interval").hidden = !model.coverage;
@@ -28,11 +35,11 @@ export function showModel(model) {
 }
 
 export function showNotes(model, frame) {
-  const notes = model.cautions.map((sentence) => [sentence, "caution"]);
+  const notes = [];
   if (frame?.flagged) {
     const advice = "Check the direction, the contrast and the image's quality.";
     const subject = frame.level ? "The damaged input" : "This file";
-    notes.unshift([`${subject} is unlike the training images. ${frame.level ? "" : advice}`, "bad"]);
+    notes.push([`${subject} is unlike the training images. ${frame.level ? "" : advice}`, "bad"]);
   }
   if (!model.has_sigma) {
     notes.push(["This model has no σ. It gains one from ugac calibrate."]);
@@ -45,8 +52,7 @@ export function showNotes(model, frame) {
         "translated by itself, so it can differ from the download, which holds the whole image.",
     ]);
   }
-  byId("notes").replaceChildren(...notes.map(([text, tone]) => element("p", text, tone)));
-  byId("notes").hidden = !notes.length;
+  list("notes", notes);
 }
 
 export function showFrame(model, frame) {
@@ -71,8 +77,8 @@ export function showFrame(model, frame) {
 function showMeasures(frame) {
   const moved = (name) => (frame.level ? `${percent(frame.moved[name])} of its range` : "–");
   const measures = [
-    ["Damage moved the input by (RMS)", moved("input")],
-    ["It moved the translation by (RMS)", moved("image")],
+    ["Input moved by (RMS)", moved("input")],
+    ["Translation moved by (RMS)", moved("image")],
   ];
   if (frame.maps.sigma) {
     const before = frame.level ? `${rough(frame.clean_mean_sigma)} → ` : "";
