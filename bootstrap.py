@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-TASKS = {"demo": ("", ["ugac", "demo"]), "test": ("[dev]", ["pytest"])}
+TASKS = {"demo": ("[viewer,onnx]", ["ugac", "demo"]), "test": ("[dev]", ["pytest"])}
 # The release that the tests and the published figures use. The package itself takes any from 2.11.
 TORCH = "torch==2.13.0"
 

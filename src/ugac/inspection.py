@@ -31,6 +31,8 @@ def inspect(path: AnyPath, *, quiet: bool = False) -> str:
         or (given / "run.json").exists()
     ):
         return "\n".join(_model(given))
+    if not given.exists():
+        raise UgacError(f"{given}: does not exist. Check the path.")
     if not given.is_dir():
         (found,), problems = read_all([Source(given.parent, [given])], None, display)
         if problems:

@@ -137,3 +137,11 @@ def test_a_slide_ten_times_as_large_takes_no_more_memory(tmp_path, out, monkeypa
     with tifffile.TiffFile(out / "images" / "slide.tif") as file:
         assert (file.pages[0].resolution, file.pages[0].resolutionunit) == ((40000, 40000), 3)
         assert np.array_equal(file.asarray(), slide)
+
+
+def test_one_direction_does_not_overwrite_the_other(tmp_path, out):
+    translator, folder = random_translator(), fill(tmp_path / "in", 1)
+    ugac.translate(translator, folder, out=out, reverse=True)
+    assert summary(out)[0]["direction"] == "b_to_a"
+    with pytest.raises(UgacError, match="the other way"):
+        ugac.translate(translator, folder, out=out)

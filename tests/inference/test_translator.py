@@ -178,7 +178,9 @@ def test_bad_model_files_are_named(tmp_path):
         (np.zeros((2, 8, 8, 1)), "H×W"),
         (np.zeros((3, 100, 100)), "channels last"),
         (np.full((8, 8), np.inf), "infinite"),
-        (SCAN / 65535, "Rescale"),
+        (SCAN / 65535, "the input holds .* Rescale"),
+        (np.zeros((5, 9, 9)), "translator.volume"),
+        ("scan.png", "ugac.translate"),
     ],
 )
 def test_bad_arrays_are_refused(array, cause):

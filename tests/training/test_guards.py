@@ -56,7 +56,7 @@ def test_cells_stay_cells_whether_or_not_the_contrast_reverses(tmp_path, run, ca
     assert correlation(translator, target) > 0.9
     choice, said = translator.card.choice, capsys.readouterr().err
     assert choice.faults == ()
-    assert f"Kept the weights of step {choice.step}, which score {choice.score:.3f}." in said
+    assert f"Kept the weights of step {choice.step}, which score {choice.score:.3f} " in said
     assert f"{choice.score:.3f}" in ugac.inspect(run)
     assert {row["step"]: row.get("score") for row in log_rows(run)}[choice.step] == choice.score
 

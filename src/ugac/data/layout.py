@@ -79,6 +79,8 @@ def pair_files(first: Path, second: Path) -> Sources:
     """Return two folders' images in matching order; each must have its partner."""
     a, b = source_in(first), source_in(second)
     matched = partners(a, b)
+    if not matched:
+        raise UgacError(f"{first} and {second} share no file name. Give folders of aligned pairs.")
     for source, found, other in ((a, set(matched), second), (b, set(matched.values()), first)):
         if lone := [path for path in source.files if path not in found]:
             raise UgacError(

@@ -49,7 +49,11 @@ def _of_sigma(scores: UncertaintyScores) -> Iterator[Finding]:
         f"Gaussian noise of {noisy.noise:g}."
     )
     if not scores.calibrated:
-        yield Finding("caution", "σ is not calibrated.", f"±1.645 σ covers {covered}")
+        yield Finding(
+            "caution",
+            "σ is not calibrated.",
+            f"Nothing promises that ±1.645 σ covers 90%. Here it covers {covered}",
+        )
         return
     files = clean.coverage_by_file  # the promise is of their mean, which a few tell only roughly
     holds = fmean(files) + 2 * pstdev(files) / len(files) ** 0.5 >= scores.nominal_coverage

@@ -10,6 +10,7 @@ import numpy as np
 
 from ugac.arrays import Array, in_file_order
 from ugac.devices import pick_device
+from ugac.domain import DIRECTIONS
 from ugac.errors import UgacError, listing
 from ugac.image import Writer
 from ugac.inference.familiarity import is_flagged
@@ -19,7 +20,16 @@ from ugac.inference.translator import Translator, load
 from ugac.io import read_image
 from ugac.io.atomic import writing
 from ugac.io.names import AnyPath, as_paths
-from ugac.io.summary import BOUNDS, IMAGES, SIGMA, SUMMARY, Outcome, count_listed, update_summary
+from ugac.io.summary import (
+    BOUNDS,
+    IMAGES,
+    SIGMA,
+    SUMMARY,
+    Outcome,
+    count_listed,
+    directions_listed,
+    update_summary,
+)
 from ugac.progress import Display
 from ugac.world import ALONE, join
 
@@ -51,7 +61,7 @@ def translate(
     display = Display(quiet or not world.leads)
     translator = load(model, device=device, passes=passes, precision=precision)
     translator.domains(reverse=reverse)  # a one-way model refuses before anything is written
-    jobs = world.lead(lambda: _begin(translator.card, paths, folder, display))
+    jobs = world.lead(lambda: _begin(translator.card, paths, folder, reverse, display))
     translator.caution(display)
     shares = world.gather(
         _run(translator, jobs[world.rank :: world.size], folder, reverse, display)
@@ -77,13 +87,17 @@ def translate(
     return outcomes
 
 
-def _begin(card: ModelCard, inputs: Sequence[Path], folder: Path, display: Display) -> list[Job]:
+def _begin(
+    card: ModelCard, inputs: Sequence[Path], folder: Path, reverse: bool, display: Display
+) -> list[Job]:
     jobs = plan_jobs(inputs, folder, display)
     if not card.calibration and (stale := [n for n in BOUNDS if any((folder / n).glob("*"))]):
         raise UgacError(
             f"{folder / stale[0]}: holds a calibrated model's intervals, which would pass for "
             "this one's. Choose another --out."
         )
+    if DIRECTIONS[not reverse] in directions_listed(folder):
+        raise UgacError(f"{folder}: holds translations the other way. Choose another --out.")
     if replaced := count_listed(folder, [job.name.as_posix() for job in jobs]):
         display.say(f"Replacing {replaced} earlier translation(s) of the same name in {folder}.")
     update_summary(folder, [])  # marks the folder as ours, should this call be cut short
@@ -107,7 +121,15 @@ def _run(
         except MemoryError:
             return Outcome(name, "error: does not fit in memory. Split the image.")
         sigma = _mean(maps["sigma"]) if "sigma" in maps else None
-        return Outcome(name, "ok", sigma, unfamiliarity, is_flagged(unfamiliarity), "lower" in maps)
+        return Outcome(
+            name,
+            "ok",
+            sigma,
+            unfamiliarity,
+            is_flagged(unfamiliarity),
+            "lower" in maps,
+            DIRECTIONS[reverse],
+        )
 
     outcomes = []
     with (

@@ -126,6 +126,8 @@ def model_path(model: Path) -> Path:
     path = model / MODEL_NAME if model.is_dir() else model
     if not path.is_file():
         raise UgacError(f"{path}: does not exist. Give a model file or a trained run's folder.")
+    if path.suffix.lower() == ".onnx":
+        raise UgacError(f"{path}: is an export for ONNX Runtime. Give the model that it came from.")
     return path
 
 

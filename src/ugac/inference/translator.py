@@ -1,6 +1,7 @@
 """A trained model as a callable."""
 
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -146,6 +147,8 @@ class Translator:
     def _predict(self, array: ArrayLike, reverse: bool, *, volume: bool) -> Prediction:
         if getattr(array, "mode", None) == "P":
             raise UgacError("the input holds palette indices. Pass its `convert('RGB')` instead.")
+        if isinstance(array, str | PathLike):
+            raise UgacError("a translator takes arrays. For files, call `ugac.translate`.")
         given = as_array(array)
         pixels = given if volume else given[None]
         if pixels.ndim not in (3, 4) or pixels.size == 0 or pixels.dtype.kind not in "uif":
@@ -155,13 +158,21 @@ class Translator:
             )
         keep_axis = pixels.shape[3:] == (1,)
         pixels = pixels.reshape(*pixels.shape[:3], -1)
-        check_size(pixels.shape, MAX_PIXELS)
-        check_finite(pixels)
         source, target = self.domains(reverse=reverse)
         if source.scaling == "per_image" and source.volumes and not volume:
             # One slice does not tell its volume's brightness.
             source = source.model_copy(update={"scaling": "fitted"})
-        scaled = Converted(admit(pixels, source), source.scale)
+        if pixels.shape[3] not in (1, 3, source.channels):
+            raise UgacError(
+                f"the input has shape {given.shape}, but the model reads {source.channels} "
+                "channel(s). Put channels last, and give a stack to `translator.volume`."
+            )
+        try:
+            check_size(pixels.shape, MAX_PIXELS)
+            check_finite(pixels)
+            scaled = Converted(admit(pixels, source), source.scale)
+        except UgacError as error:
+            raise UgacError(f"the input {error}") from error
         pieces = self.passes(reverse=reverse).pieces(scaled)
         unknown = {"epistemic": self.views.passes == 1, "aleatoric": not self.card.heads}
         known = ((at, {k: v for k, v in maps.items() if not unknown.get(k)}) for at, maps in pieces)

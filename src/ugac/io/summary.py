@@ -10,7 +10,7 @@ from ugac.io.tables import file_cell, write_table
 
 IMAGES, SIGMA, SUMMARY = "images", "sigma", "summary.csv"
 BOUNDS = "lower", "upper"
-_COLUMNS = ["file", "status", "mean_sigma", "unfamiliarity", "flagged", "calibrated"]
+_COLUMNS = ["file", "status", "mean_sigma", "unfamiliarity", "flagged", "calibrated", "direction"]
 _MARK = b"file,status,mean_sigma"
 
 
@@ -24,6 +24,7 @@ class Outcome:
     unfamiliarity: float | None = None
     flagged: bool | None = None
     calibrated: bool | None = None
+    direction: str | None = None
 
 
 def holds_translations(folder: Path) -> bool:
@@ -40,6 +41,10 @@ def count_listed(folder: Path, files: Iterable[str]) -> int:
     return len(done & set(map(file_cell, files)))
 
 
+def directions_listed(folder: Path) -> set[str]:
+    return {row[_COLUMNS.index("direction")] for row in _rows(folder).values()} - {""}
+
+
 def update_summary(folder: Path, outcomes: Iterable[Outcome]) -> None:
     """Add or replace these files' rows, and keep those of earlier translations."""
     rows = _rows(folder)
@@ -49,7 +54,9 @@ def update_summary(folder: Path, outcomes: Iterable[Outcome]) -> None:
     write_table(folder / SUMMARY, [_COLUMNS, *rows.values()])
 
 
-def _cell(value: float | None) -> str:
+def _cell(value: float | str | None) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, bool):
         return str(value).lower()
     return "" if value is None else f"{value:.6g}"

@@ -77,9 +77,8 @@ def calibrate(
     )
     translator = Translator(calibrated, plain.device.type)
     display.say(
-        f"Calibrated on {len(subjects)} independent pairs. To promise {100 * coverage:g}% of a new "
-        f"image's foreground, the intervals cover {needed_coverage(coverage, len(subjects)):.1%} "
-        "of theirs; more pairs narrow that gap."
+        f"Calibrated on {len(subjects)} independent pairs, for {100 * coverage:g}% coverage. "
+        f"With the margin for their number, expect {needed_coverage(coverage, len(subjects)):.0%}."
     )
     if out is not None:
         translator.save(out)

@@ -68,7 +68,7 @@ def set_contrast(
     load_state(step.state(), states[chosen])
     step.average.restart()
     curator.contrast_in_doubt.fill_(in_doubt)
-    display.say(f"Of two trials, the one that started with {chosen} contrast goes on.")
+    display.say(f"Tried both contrasts; starting from the {chosen} one looks more real.")
 
 
 def decide(

@@ -80,6 +80,8 @@ class RunFolder:
             return None
         record = self._read_record()
         before, now = record.config.flat(), planned.flat()
+        if "minutes" in asked and "steps" not in asked:  # no count has been measured yet
+            now["steps"] = before["steps"]
         changes = [
             f"{key} was {before.get(key, 'not set')}, not {now.get(key, 'unset')}"
             for key in sorted({*record.asked, *asked})
@@ -88,8 +90,10 @@ class RunFolder:
         if digest != record.data_digest:
             changes.append("its images were different")
         if changes:
+            longer = any(change.startswith(("steps", "minutes")) for change in changes)
             raise UgacError(
                 f"{self.path}: holds a run made with other settings: {'; '.join(changes)}. "
+                f"{'A run cannot change its length. ' * longer}"
                 "Repeat its command to resume it, or choose another --out."
             )
         if not self._config.exists():

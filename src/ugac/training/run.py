@@ -89,7 +89,10 @@ def train(
             display.say(f"Wrote {folder.model}. Look at the pictures in {folder.samples}.")
         translator = Translator(world.lead(lambda: read_model(folder.model)), device)
     if choice := translator.card.choice:
-        display.say(f"Kept the weights of step {choice.step}, which score {choice.score:.3f}.")
+        display.say(
+            f"Kept the weights of step {choice.step}, which score {choice.score:.3f} of 1 on "
+            "structure and realism."
+        )
     translator.caution(display)
     return translator
 
