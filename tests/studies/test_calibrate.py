@@ -223,6 +223,15 @@ def test_a_volume_counts_once_and_gets_nifti_intervals(tmp_path):
     )
 
 
+def test_intervals_in_a_result_folder_are_not_taken_for_images(fitted, tmp_path):
+    inputs, _ = pair_folders(tmp_path, [0])
+    ugac.translate(fitted[0], inputs, out=inputs / "result", quiet=True)
+    assert (inputs / "result/lower/0.tif").exists()
+    for folder, found in ((inputs, "0.tif"), (inputs / "result", "images/0.tif")):
+        outcomes = ugac.translate(fitted[0], folder, out=tmp_path / "again", quiet=True)
+        assert [outcome.file for outcome in outcomes] == [found]
+
+
 def test_dicom_bounds_and_sigma_say_what_they_are(fitted, tmp_path):
     source = get_testdata_file("MR_small.dcm")
     wide = Domain(channels=1, dtype="int16", low=0, high=2200)

@@ -9,7 +9,7 @@ from pathlib import Path
 from ugac.errors import UgacError
 from ugac.io import is_dicom
 from ugac.io.names import FORMATS, suffix_of
-from ugac.io.summary import IMAGES, SIGMA, holds_translations
+from ugac.io.summary import BOUNDS, IMAGES, SIGMA, holds_translations
 from ugac.io.tiff import continues_another
 
 Series = dict[Path, tuple[Path, ...]]  # the files of each DICOM volume, by the volume's name
@@ -56,7 +56,8 @@ def sort_out(files: Iterable[Path]) -> Listing:
 def find_images(folder: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> Listing:
     """List a folder's images at any depth, through links, past hidden folders and `leave_out`.
 
-    Translations count only in `folder` itself, not in result folders below it; σ maps never do.
+    Translations count only in `folder` itself, not in result folders below it. σ maps and
+    intervals never do.
     """
     if not folder.is_dir():
         cause = "is a file, not a folder" if folder.exists() else "does not exist"
@@ -69,7 +70,7 @@ def find_images(folder: Path, leave_out: Callable[[Path], bool] = lambda _: Fals
     seen = {folder.resolve()}
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         wanted = []
-        outputs = {SIGMA} if Path(parent) == folder else {SIGMA, IMAGES}
+        outputs = {SIGMA, *BOUNDS} if Path(parent) == folder else {SIGMA, *BOUNDS, IMAGES}
         for name in sorted(set(folders) - outputs if holds_translations(Path(parent)) else folders):
             child = Path(parent, name)
             if not (name.startswith(".") or leave_out(child) or child.resolve() in seen):
