@@ -1,6 +1,7 @@
 """The errors that a user can act on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 CUT_SHORT = "is cut short. Replace or remove it."
@@ -28,6 +29,15 @@ class Stopped(KeyboardInterrupt):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+@contextmanager
+def about(file: object) -> Iterator[None]:
+    """Start the message of an error within with the file's name."""
+    try:
+        yield
+    except UgacError as error:
+        raise UgacError(f"{file}: {error}") from error
 
 
 def unreadable(error: Exception) -> UgacError:

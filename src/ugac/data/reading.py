@@ -11,7 +11,7 @@ from ugac.arrays.disk import Cache
 from ugac.data.layout import Source
 from ugac.data.profile import Profile
 from ugac.domain import Domain
-from ugac.errors import UgacError
+from ugac.errors import UgacError, about
 from ugac.image import Image
 from ugac.io import read_image
 from ugac.progress import Display
@@ -28,10 +28,8 @@ class Loaded:
 
     def admitted(self, domain: Domain) -> Array:
         assert self.pixels is not None
-        try:
+        with about(self.path):
             return admit(self.pixels, domain, self.profile.grid, self.profile.modality)
-        except UgacError as error:
-            raise UgacError(f"{self.path}: {error}") from error
 
 
 def read_all(

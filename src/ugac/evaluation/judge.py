@@ -10,7 +10,7 @@ import numpy as np
 
 from ugac.arrays import as_planes
 from ugac.data.perturbations import LEVELS, PERTURBATIONS, perturb
-from ugac.errors import UgacError
+from ugac.errors import about
 from ugac.evaluation.answers import Answer, trivial_answers
 from ugac.evaluation.behaviour import Watcher
 from ugac.evaluation.cases import Cases
@@ -60,10 +60,8 @@ class Judge:
         watcher = Watcher(self.cases)
         with self.display.bar("Scoring", len(self.cases.inputs)) as advance:
             for index in range(len(self.cases.inputs)):
-                try:
+                with about(self.cases.inputs.names[index]):
                     values = self._measure(answer, index, context, watcher)
-                except UgacError as error:
-                    raise UgacError(f"{self.cases.inputs.names[index]}: {error}") from error
                 matrices = matrices + values.pop("confusions", 0)
                 for measure, row in values.items():
                     rows[measure].append(row)

@@ -32,6 +32,7 @@ MEASURES = {
     "change_mse": Measure("MSE to the clean output", 0),
     "change_ssim": Measure("SSIM to the clean output", 3),
 }
+PIXEL_MEASURES = ("psnr", "ssim", "mae")
 LABEL_MEASURES = ("acc_segm", "iou_segm", "iou_p2p", "pixel_accuracy")
 _UNCHANGED = {"change_mse": 0.0, "change_ssim": 1.0}
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ugac import extras
-from ugac.domain import Domain
+from ugac.domain import DIRECTIONS, Domain
 from ugac.errors import UgacError
 from ugac.image import Pixels
 from ugac.inference.module import OUTPUTS
@@ -88,7 +88,7 @@ def _onnx(translator: Translator, reverse: bool) -> bytes:
         node.ClearField("metadata_props")
     proto.graph.ClearField("metadata_props")
     proto.metadata_props.add(key="ugac", value=translator.card.model_dump_json())
-    proto.metadata_props.add(key="direction", value="b_to_a" if reverse else "a_to_b")
+    proto.metadata_props.add(key="direction", value=DIRECTIONS[reverse])
     return proto.SerializeToString()
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ugac.arrays import Array, Converted
 from ugac.arrays.disk import allocate
 from ugac.devices import pick_device
-from ugac.domain import Direction, Domain
+from ugac.domain import DIRECTIONS, Direction, Domain
 from ugac.errors import UgacError
 from ugac.image import MAX_PIXELS, Image, Pixels, check_finite, check_size
 from ugac.inference.familiarity import Reference, is_flagged
@@ -195,7 +195,7 @@ class Translator:
         write_model(Path(path), self.model)
 
     def _direction(self, reverse: bool) -> Direction:
-        direction: Direction = "b_to_a" if reverse else "a_to_b"
+        direction = DIRECTIONS[reverse]
         if direction not in self.model.generators:
             raise UgacError(
                 f"this {self.card.method} model translates only from A to B, so it cannot "

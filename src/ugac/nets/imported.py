@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ugac.nets.generator import Estimate, Generator, Slab
-from ugac.nets.layers import AffineImageNorm, ImageNorm
-from ugac.nets.resnet import Norm, resnet
+from ugac.nets.layers import AffineImageNorm
+from ugac.nets.resnet import Norm, instance_norm, resnet
 from ugac.settings import Settings
 
 # Batch norm comes as `affine` if it goes by each image, or else as `none`, folded into the weights.
 NormName = Literal["instance", "affine", "none"]
 _NORMS: dict[NormName, Norm] = {
-    "instance": lambda _: ImageNorm(),
+    "instance": instance_norm,
     "affine": AffineImageNorm,
     "none": nn.Identity,
 }

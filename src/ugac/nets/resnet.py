@@ -16,7 +16,7 @@ from ugac.settings import Settings
 Norm = Callable[[int], nn.Module]  # makes a layer for so many channels
 
 
-def _instance_norm(channels: int) -> nn.Module:
+def instance_norm(channels: int) -> nn.Module:
     return ImageNorm()
 
 
@@ -31,7 +31,7 @@ class ResNetSettings(Settings):
 
     def build(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
         blurs = self.antialiased, self.antialiased
-        network = resnet(source, target, self.width, self.blocks, blurs, _instance_norm, heads)
+        network = resnet(source, target, self.width, self.blocks, blurs, instance_norm, heads)
         initialize(network, self.init)
         return network
 
@@ -93,13 +93,13 @@ def _reflecting(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.C
 
 
 def _activated(
-    convolution: nn.Conv2d | nn.ConvTranspose2d, norm: Norm = _instance_norm
+    convolution: nn.Conv2d | nn.ConvTranspose2d, norm: Norm = instance_norm
 ) -> list[nn.Module]:
     return [convolution, norm(convolution.out_channels), nn.ReLU(inplace=True)]
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, width: int, norm: Norm = _instance_norm) -> None:
+    def __init__(self, width: int, norm: Norm = instance_norm) -> None:
         super().__init__()
         self.out_channels = width
         self.layers = nn.Sequential(

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
 from ugac.data.perturbations import LEVELS, PERTURBATIONS
-from ugac.evaluation.scores import LABEL_MEASURES, MEASURES, Contestant
+from ugac.evaluation.scores import LABEL_MEASURES, MEASURES, PIXEL_MEASURES, Contestant
 from ugac.evaluation.trust import SIGMAS, UncertaintyScores
 
-_ACCURACY = ("psnr", "ssim", "mae")
 _WORST_IMAGES = 10
 
 
@@ -47,7 +46,7 @@ def _known(contestants: Sequence[Contestant], names: Sequence[str], kind: str | 
 
 def clean(contestants: Sequence[Contestant]) -> Table | None:
     """Quality on clean input, with its deviation over seeds; None where nothing tells it."""
-    names = _known(contestants, (*_ACCURACY, *LABEL_MEASURES), None)
+    names = _known(contestants, (*PIXEL_MEASURES, *LABEL_MEASURES), None)
     header = [MEASURES[name].title for name in names]
     cells = [[_over_seeds(contestant, name) for name in names] for contestant in contestants]
     if contestants[0].runs[0].realism:
@@ -94,7 +93,9 @@ def robustness(contestants: Sequence[Contestant], kinds: Sequence[str]) -> Table
 
 def by_level(contestants: Sequence[Contestant], kind: str) -> Table:
     """Each measure at each level of one kind of damage, and the literal areas."""
-    names = _known(contestants, (*_ACCURACY, "change_mse", "change_ssim", *LABEL_MEASURES), kind)
+    names = _known(
+        contestants, (*PIXEL_MEASURES, "change_mse", "change_ssim", *LABEL_MEASURES), kind
+    )
     cells = [
         [MEASURES[name].text(c.value(name, kind, level)) for name in names for level in LEVELS]
         + [f"{c.robustness(kind, 'amse_area'):,.1f}", f"{c.robustness(kind, 'assim_area'):.3f}"]
@@ -139,7 +140,7 @@ def worst_images(model: Contestant, names: Sequence[str]) -> Table:
     """The inputs with the lowest PSNR or, without pairs, the largest change under noise."""
     rows = list(zip(names, model.runs[0].per_image, strict=True))
     rows.sort(key=lambda row: (row[1].get("psnr") or float("inf"), -(row[1]["gaussian_amse"] or 0)))
-    known = _known([model], _ACCURACY, None)
+    known = _known([model], PIXEL_MEASURES, None)
     return Table(
         [
             "File",

@@ -1,1 +1,1 @@
-"""The whole-job calls that judge models: `evaluate` and `benchmark`."""
+"""The whole-job calls that judge models: `evaluate`, `calibrate` and `benchmark`."""

@@ -7,7 +7,7 @@ from typing import Any
 from ugac.data.perturbations import LEVELS
 from ugac.evaluation import verdict
 from ugac.evaluation.examples import Examples
-from ugac.evaluation.scores import LABEL_MEASURES, Contestant, Scores
+from ugac.evaluation.scores import LABEL_MEASURES, PIXEL_MEASURES, Contestant, Scores
 from ugac.io.atomic import write_bytes
 from ugac.io.sheet import write_sheet
 from ugac.io.tables import write_table
@@ -85,9 +85,11 @@ def _record(result: Result) -> dict[str, Any]:
 
 
 def _rows(result: Result, trivial: Mapping[str, Scores]) -> Iterator[dict[str, object]]:
-    accuracy = ("psnr", "ssim", "mae")
     for seed, scores in enumerate(result.scores):
-        measures = [*accuracy, *(name for name in LABEL_MEASURES if scores.value(name) is not None)]
+        measures = [
+            *PIXEL_MEASURES,
+            *(name for name in LABEL_MEASURES if scores.value(name) is not None),
+        ]
         for kind, robustness in scores.robustness.items():
             row: dict[str, object] = {"method": result.method, "seed": seed, "perturbation": kind}
             row |= robustness.model_dump(exclude={"levels"})
@@ -98,7 +100,7 @@ def _rows(result: Result, trivial: Mapping[str, Scores]) -> Iterator[dict[str, o
             for title, answer in trivial.items():
                 prefix = title.replace(" ", "_")
                 row[f"{prefix}_amse"] = answer.robustness[kind].amse
-                row |= {f"{prefix}_{name}": answer.value(name, kind) for name in accuracy}
+                row |= {f"{prefix}_{name}": answer.value(name, kind) for name in PIXEL_MEASURES}
             yield row
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ugac.arrays import whole
 from ugac.data.layout import Source, find_split
 from ugac.data.reading import half_of
-from ugac.errors import UgacError, listing
+from ugac.errors import UgacError, about, listing
 from ugac.image import Image
 from ugac.io import read_image
 from ugac.io.names import suffix_of, without_suffix
@@ -30,10 +30,8 @@ class _Job(NamedTuple):
 def holds_pictures(source: Source) -> bool:
     """Tell by its first file whether a domain is of plain 2D images."""
     path = source.files[0]
-    try:
+    with about(path):
         return _is_picture(read_image(path, source.series.get(path, ())))
-    except UgacError as error:
-        raise UgacError(f"{path}: {error}") from error
 
 
 def _is_picture(image: Image) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
 
-from ugac.errors import UgacError
+from ugac.errors import UgacError, about
 from ugac.inference.batch import translate
 from ugac.inference.naming import Job
 from ugac.inference.translator import Translator
@@ -27,17 +27,15 @@ class Workbench:
     @contextmanager
     def scene(self, job: Job, *, reverse: bool) -> Iterator[Scene]:
         """Lend a file's scene. Errors, the borrower's too, gain the file's name."""
-        with self._lock:
+        with self._lock, about(job.name):
             try:
                 if (job, reverse) not in self._open:
                     self._open.clear()
                     image = read_image(job.source, job.parts)
                     self._open[job, reverse] = Scene(self.translator, image, reverse=reverse)
                 yield self._open[job, reverse]
-            except UgacError as error:
-                raise UgacError(f"{job.name}: {error}") from error
             except MemoryError as error:
-                raise UgacError(f"{job.name}: does not fit in memory. Split the image.") from error
+                raise UgacError("does not fit in memory. Split the image.") from error
 
     def archive(self, job: Job, *, reverse: bool) -> Path:
         """Return a ZIP file of what `translate` writes for an image."""
