@@ -95,12 +95,16 @@ class UgacPlus(TwoWay):
     @staticmethod
     def defaults_with_pairs(preset: Preset) -> dict[str, Any]:
         """Pairs tell the mapping, so what only guesses at it steps back."""
+        for_scans = {
+            "data.pair_warp": 1.0,
+            "loss.structure_weight": 1.0,
+            "loss.structure_burst": 0.0,
+        }
         return {
             "contrast": "free",
-            "data.pair_warp": 1.0 if preset == "scan" else 0.3,
             "loss.pair_weight": 40.0,
             "loss.adversarial_weight": 0.5,
-        }
+        } | (for_scans if preset == "scan" else {"data.pair_warp": 0.3})
 
     def observe(self, sample: Callable[[], tuple[Tensor, Tensor]]) -> None:
         if self.loss.brightness_weight:
