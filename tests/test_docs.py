@@ -24,4 +24,5 @@ def test_links_lead_to_files_and_headings():
             assert target.exists(), f"{page.name}: {file}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-                assert anchor in [h.lower().replace(" ", "-") for h in headings], page.name
+                anchors = [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
+                assert anchor in anchors, page.name

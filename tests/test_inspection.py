@@ -47,5 +47,5 @@ def test_a_data_set_and_a_run(data, run):
     train_tiny(data, out=run, method="cut")
     assert "cut, without σ" in ugac.inspect(run)
     assert "4 of 4 steps" in ugac.inspect(run / "model.safetensors")
-    with pytest.raises(UgacError, match=r"typo\.png: cannot be read"):
+    with pytest.raises(UgacError, match=r"typo\.png: does not exist"):
         ugac.inspect(data / "typo.png")

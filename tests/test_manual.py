@@ -3,8 +3,8 @@
 import re
 import shlex
 import shutil
-import signal
 from pathlib import Path
+from unittest.mock import Mock
 
 import nibabel
 import numpy as np
@@ -85,7 +85,7 @@ def test_the_examples_run(users_files, tmp_path, monkeypatch, page):
     for module in ("training.run", "studies.benchmark"):
         monkeypatch.setattr(f"ugac.{module}.gather", briefly)
     monkeypatch.setattr("ugac.evaluation.segmenter._MOST_STEPS", dict.fromkeys(("cpu", "gpu"), 2))
-    monkeypatch.setattr("webbrowser.open", lambda _: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr("webbrowser.open", Mock(side_effect=KeyboardInterrupt))
     text, names, ran = page.read_text(encoding="utf-8"), {"ugac": ugac, "array": discs(0)}, 0
     if "--out run" not in text:
         ugac.train("t1", "t2", out="run", quiet=True)

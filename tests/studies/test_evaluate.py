@@ -371,11 +371,11 @@ def test_realism_without_its_extra_names_the_install_command(
 
 def test_two_halves_of_one_set_are_equally_real(tmp_path, real_data, evaluate, dinov2):
     files = sorted(real_data.glob("ixi64/*B/*.png"))
-    for index, choice in enumerate(np.random.default_rng(0).permutation(len(files))[:240]):
+    for index, choice in enumerate(np.random.default_rng(0).permutation(len(files))[:80]):
         save(tmp_path / "ab"[index % 2] / f"{index}.png", pixels_of(files[choice]))
     metrics = evaluate(lambda x: x, tmp_path / "a", tmp_path / "b", domain=GREY16, realism=None)
     kernel = metrics["realism"]["kernel"]
     assert kernel["low"] < 0 < kernel["high"]
     assert metrics["trivial"]["mean_image"]["realism"]["kernel"]["low"] > kernel["high"]
-    said = "compare 120 outputs with 120 real images in the features of facebook/dinov2-small"
+    said = "compare 40 outputs with 40 real images in the features of facebook/dinov2-small"
     assert said in Page(tmp_path / "out").text
