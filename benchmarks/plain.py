@@ -16,6 +16,7 @@ from torch import nn
 
 from ugac.methods.base import Batch
 from ugac.nets.cascade import Bilinear, ResConv
+from ugac.nets.convolution import Conv
 from ugac.nets.generator import Slab
 from ugac.nets.layers import Enlarge, ImageNorm
 from ugac.nets.resnet import ResNetSettings
@@ -38,6 +39,8 @@ _STOCK = {
 
 def with_stock_layers(network):
     for module in list(network.modules()):
+        if isinstance(module, Conv):
+            module.__class__ = nn.Conv2d
         for name, child in module.named_children():
             if type(child) in _STOCK:
                 setattr(module, name, _STOCK[type(child)]())

@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ugac.nets.convolution import Conv
 from ugac.nets.generator import LEAST_ALPHA, Estimate, Generator, Slab, bounded_estimate
 from ugac.nets.layers import ChannelDropout
 from ugac.settings import Settings
@@ -29,7 +30,7 @@ class CascadeSettings(Settings):
 
 def _unit(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)
+        Conv(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)
     )
 
 
@@ -129,15 +130,14 @@ class Cascade(Generator):
         self.tap_widths = [source.planes, w, 2 * w, 4 * w, 8 * w]
         self.least_alpha = settings.least_alpha
         self.corrections = nn.ModuleList(
-            nn.Sequential(UNet(source.planes, settings), nn.Conv2d(w, source.planes, 1))
+            nn.Sequential(UNet(source.planes, settings), Conv(w, source.planes, 1))
             for _ in range(settings.length - 1)
         )
         self.last = UNet(source.planes, settings)
-        self.mean = nn.Conv2d(w, target.planes, 1)
+        self.mean = Conv(w, target.planes, 1)
         if heads:
             self.scale, self.shape = (
-                nn.Sequential(nn.Conv2d(w, 2 * w, 1), nn.Conv2d(2 * w, target.slices, 1))
-                for _ in range(2)
+                nn.Sequential(Conv(w, 2 * w, 1), Conv(2 * w, target.slices, 1)) for _ in range(2)
             )
 
     def for_tiles(self, sample: Callable[[], Tensor]) -> Self:

@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ugac.nets.convolution import Conv
 from ugac.nets.generator import Slab
 from ugac.nets.layers import Blur, ImageNorm, Initialization, initialize
 from ugac.settings import Settings
@@ -54,13 +55,13 @@ class PatchGAN(Discriminator):
         w = settings.width
         # CUT's variant strides in a blur after the activation.
         stride, blur = (1, [Blur(2)]) if settings.antialiased else (2, [])
-        layers = [nn.Conv2d(slab.planes, w, 4, stride, 1), nn.LeakyReLU(0.2), *blur]
+        layers = [Conv(slab.planes, w, 4, stride, 1), nn.LeakyReLU(0.2), *blur]
         for halves in (True, True, False):
-            layers.append(nn.Conv2d(w, 2 * w, 4, stride if halves else 1, 1, bias=False))
+            layers.append(Conv(w, 2 * w, 4, stride if halves else 1, 1, bias=False))
             w *= 2
             layers.append(nn.BatchNorm2d(w) if self.mixes_batch else ImageNorm())
             layers += [nn.LeakyReLU(0.2), *blur * halves]
-        self.layers = nn.Sequential(*layers, nn.Conv2d(w, 1, 4, 1, 1))
+        self.layers = nn.Sequential(*layers, Conv(w, 1, 4, 1, 1))
         initialize(self, settings.init)
 
     def forward(self, x: Tensor) -> list[Tensor]:
@@ -84,10 +85,10 @@ class MultiScale(Discriminator):
         for _ in range(scales):
             layers, inputs = nn.Sequential(), slab.planes
             for outputs in (width, 2 * width, 4 * width, 8 * width):
-                layers.append(nn.Conv2d(inputs, outputs, 4, 2, 1, padding_mode="reflect"))
+                layers.append(Conv(inputs, outputs, 4, 2, 1, padding_mode="reflect"))
                 layers.append(nn.LeakyReLU(0.2))
                 inputs = outputs
-            self.scales.append(layers.append(nn.Conv2d(inputs, 1, 1)))
+            self.scales.append(layers.append(Conv(inputs, 1, 1)))
         initialize(self, "normal")
 
     def forward(self, x: Tensor) -> list[Tensor]:

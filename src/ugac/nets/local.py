@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ugac.nets.convolution import Conv
 from ugac.nets.generator import Estimate, Generator, Slab, bounded_estimate
 from ugac.nets.layers import Enlarge
 from ugac.settings import Settings
@@ -34,7 +35,7 @@ class LocalSettings(Settings):
         return LocalUNet(source, target, self, heads)
 
 
-class HiddenConv(nn.Conv2d):
+class HiddenConv(Conv):
     """A convolution from features to features, the kind of layer that Muon suits."""
 
 
@@ -68,7 +69,7 @@ class LocalUNet(Generator):
         self.slices = source.slices
         self.down = nn.ModuleList(
             nn.Sequential(
-                (HiddenConv if level else nn.Conv2d)(inputs, width, 4, stride=2, padding=1),
+                (HiddenConv if level else Conv)(inputs, width, 4, stride=2, padding=1),
                 *(Block(width) for _ in range(settings.blocks[level])),
             )
             for level, (inputs, width) in enumerate(pairwise((source.planes, *widths)))
@@ -77,7 +78,7 @@ class LocalUNet(Generator):
         self.enlarge = Enlarge()
         self.up = nn.ModuleList(Block(width) for width in widths[-2::-1])
         self.sizes = [target.planes, target.planes] + [target.slices] * (2 * heads)
-        self.head = nn.Conv2d(widths[0], 4 * sum(self.sizes), 3, padding=1)
+        self.head = Conv(widths[0], 4 * sum(self.sizes), 3, padding=1)
         with torch.no_grad():  # equal sub-kernels start without a checkerboard
             for parameter in self.head.parameters():
                 parameter.copy_(parameter[::4].repeat_interleave(4, 0))

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import Field
 from torch import Tensor, nn
 
+from ugac.nets.convolution import Conv
 from ugac.nets.generator import Estimate, Generator, Slab, bounded_estimate
 from ugac.nets.layers import Blur, Enlarge, ImageNorm, Initialization, LayerNorm, initialize
 from ugac.settings import Settings
@@ -46,18 +47,18 @@ def resnet(
     heads: bool,
 ) -> Generator:
     """Build it at width `w`. `blurs` says whether the way down, and up, is antialiased."""
-    encoder = [nn.ReflectionPad2d(3), *_activated(nn.Conv2d(source.planes, w, 7), norm)]
+    encoder = [nn.ReflectionPad2d(3), *_activated(Conv(source.planes, w, 7), norm)]
     tapped, decoder = [0], []
     for width in (w, 2 * w):
         tapped.append(len(encoder))
-        encoder += _activated(nn.Conv2d(width, 2 * width, 3, 1 if blurs[0] else 2, 1), norm)
+        encoder += _activated(Conv(width, 2 * width, 3, 1 if blurs[0] else 2, 1), norm)
         encoder += [Blur(2)] * blurs[0]
     tapped += [len(encoder), len(encoder) + min(blocks - 1, 4)]  # blocks 1 and 5
     encoder += [ResidualBlock(4 * w, norm) for _ in range(blocks)]
     for width in (2 * w, w):
         if blurs[1]:
             decoder += [Enlarge(), Blur(1)]
-            decoder += _activated(nn.Conv2d(2 * width, width, 3, padding=1), norm)
+            decoder += _activated(Conv(2 * width, width, 3, padding=1), norm)
         else:
             decoder += _activated(nn.ConvTranspose2d(2 * width, width, 3, 2, 1, 1), norm)
     return EncoderDecoder(source, encoder, tapped, decoder, w, target, heads, blocks)
@@ -72,7 +73,7 @@ class UnitSettings(Settings):
 
     def build(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
         w = self.width
-        encoder = [nn.ReflectionPad2d(3), *_activated(nn.Conv2d(source.planes, w, 7))]
+        encoder = [nn.ReflectionPad2d(3), *_activated(Conv(source.planes, w, 7))]
         tapped = [0]
         for width in (w, 2 * w):
             tapped.append(len(encoder))
@@ -88,12 +89,12 @@ class UnitSettings(Settings):
         return network
 
 
-def _reflecting(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, padding_mode="reflect")
+def _reflecting(inputs: int, outputs: int, kernel: int, stride: int = 1) -> Conv:
+    return Conv(inputs, outputs, kernel, stride, (kernel - 1) // 2, padding_mode="reflect")
 
 
 def _activated(
-    convolution: nn.Conv2d | nn.ConvTranspose2d, norm: Norm = instance_norm
+    convolution: Conv | nn.ConvTranspose2d, norm: Norm = instance_norm
 ) -> list[nn.Module]:
     return [convolution, norm(convolution.out_channels), nn.ReLU(inplace=True)]
 
