@@ -164,7 +164,7 @@ def translation(folder, run, scratch):
     in_memory = apart(batch_of_images, None, None)
     whole = command(Path(__file__).with_name("plain.py"), scratch / "in", scratch / "plain")
     print(f"Plain: {1e3 * in_memory:.0f} ms for {BATCH} arrays, {whole:.1f} s for {FILES} files")
-    for precision in ("float32", "bfloat16"):
+    for precision in ["float32", *["bfloat16"] * (native_dtype(DEVICE) == torch.bfloat16)]:
         batch = apart(batch_of_images, run, precision)
         options = "--out", scratch / precision, "--precision", precision, "--quiet"
         files = command("-m", "ugac", "translate", run, scratch / "in", *options)

@@ -15,6 +15,7 @@ from ugac.data.dataset import Dataset
 from ugac.data.layout import find_sources
 from ugac.devices import pick_device
 from ugac.progress import Display
+from ugac.training.execution import native_dtype
 from ugac.training.planning import plan
 from ugac.training.trainer import Trainer
 
@@ -28,7 +29,7 @@ def main(folder, *assignments):
     torch.backends.cudnn.benchmark = True
     choices = {
         "runtime.compile": [False, True],
-        "runtime.precision": ["float32", "bfloat16"],
+        "runtime.precision": ["float32", *["bfloat16"] * (native_dtype(device) == torch.bfloat16)],
         "runtime.capture": [False, True] if device.type == "cuda" else [False],
     }
     open_choices = {key: values for key, values in choices.items() if key not in asked}
