@@ -25,7 +25,7 @@ class Conv(nn.Conv2d):
         padding = int(self.padding[0])
         if self.padding_mode != "zeros":
             x, padding = F.pad(x, [padding] * 4, self.padding_mode), 0
-        y: Tensor = _Banded.apply(x, self.weight, self.bias, self.stride[0], padding)  # type: ignore[no-untyped-call]
+        y: Tensor = _Banded.apply(x, self.weight, self.bias, self.stride[0], padding)
         return y
 
     def _learns_from_large_map(self, x: Tensor) -> bool:
