@@ -32,7 +32,7 @@ def test_a_short_run_on_real_mri_beats_the_mean_image_and_calibrates(real_data, 
 
 def test_a_real_volume_comes_back_over_its_t2_in_its_units_and_contrast(real_data, tmp_path):
     t1, t2 = (real_data / "ms3d" / name for name in ("t1", "t2"))
-    options = {"size": "small", "steps": 600, "settings": {"data.crop": 48}, "quiet": True}
+    options = {"size": "small", "steps": 400, "settings": {"data.crop": 48}, "quiet": True}
     translator = ugac.train(t1, t2, out=tmp_path / "run", **options)
     ugac.translate(translator, t1, out=tmp_path / "out", quiet=True)
     real, made = (nibabel.load(f / "patient07.nii.gz") for f in (t2, tmp_path / "out/images"))

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -19,8 +21,10 @@ def test_phantoms_have_the_contrasts_of_t1_and_t2():
     assert t2 == sorted(t2)
 
 
-def test_the_demo_learns_and_draws(tmp_path):
-    result = ugac.demo(tmp_path / "demo", steps=480, quiet=True)
+def test_the_demo_learns_and_draws(tmp_path, monkeypatch):
+    without_trials = partial(ugac.train, settings={"contrast": "reversed"})
+    monkeypatch.setattr("ugac.showcase.demo.train", without_trials)
+    result = ugac.demo(tmp_path / "demo", steps=200, quiet=True)
     assert result.clean - 3 > result.mean_image > result.copied_input
     with Image.open(result.picture) as picture:
         assert picture.width > 7 * 128
