@@ -13,9 +13,8 @@ import numpy as np
 from scipy.ndimage import minimum_filter
 
 import ugac
-from ugac.arrays import whole
-from ugac.io import read_image
-from ugac.io.folders import find_images
+from ugac.io.arrays import whole
+from ugac.io.files import find_images, read_image
 
 
 def lesions(images):
@@ -31,12 +30,12 @@ def lesions(images):
 
 def main(folder, *models):
     files = find_images(Path(folder)).images
-    cases = list(lesions(whole(read_image(path).pixels)[0, ..., 0] for path in files))
+    eval_set = list(lesions(whole(read_image(path).pixels)[0, ..., 0] for path in files))
     for model in models:
         translator = ugac.load(model)
-        rises = [(translator(b).image - translator(a).image)[at].mean() for a, b, at in cases]
+        rises = [(translator(b).image - translator(a).image)[at].mean() for a, b, at in eval_set]
         found = np.mean(np.array(rises) > 0.15 * translator.domains()[1].span)
-        print(f"{model}: {found:.0%} of {len(cases)}", flush=True)
+        print(f"{model}: {found:.0%} of {len(eval_set)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -22,16 +22,16 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import ugac
-from ugac.cli.allocator import keep_freed_memory
+from ugac.cli import keep_freed_memory
 from ugac.data.dataset import Dataset
 from ugac.data.layout import find_sources
-from ugac.devices import pick_device
 from ugac.io.pictures import write_png
-from ugac.progress import Display
-from ugac.training.execution import native_dtype, training_state
-from ugac.training.feed import Feed
-from ugac.training.planning import build_method, plan
+from ugac.training.execution import training_state
+from ugac.training.loader import BatchLoader
+from ugac.training.presets import build_method, resolve_config
 from ugac.training.trainer import Trainer
+from ugac.utils.devices import native_dtype, pick_device
+from ugac.utils.progress import Display
 
 DEVICE = pick_device()
 ON_GPU = DEVICE.type == "cuda"
@@ -72,7 +72,7 @@ def settings_of(method):
 
 def planned(folder, method):
     dataset = Dataset.read(find_sources(Path(folder)), None, Display(quiet=True))
-    return dataset, plan(settings_of(method), dataset, DEVICE)
+    return dataset, resolve_config(settings_of(method), dataset, DEVICE)
 
 
 def arithmetic_limit():
@@ -87,7 +87,7 @@ def plain_step(folder, name):
 
     dataset, config = planned(folder, name)
     method = plain.with_stock_layers(build_method(config, dataset)).to(DEVICE)
-    a, b, *_ = Feed(dataset, config, DEVICE).inputs(0, 1)
+    a, b, *_ = BatchLoader(dataset, config, DEVICE).inputs(0, 1)
     step = plain.training_step(method, a.to(DEVICE), b.to(DEVICE))
     with FlopCounterMode(display=False) as counter:
         step()
@@ -158,7 +158,9 @@ def real_run(folder, run, bare_seconds):
 
 def translation(folder, run, scratch):
     dataset, config = planned(folder, "ugac-plus")
-    windows = Feed(dataset, config, DEVICE).training[0].random(FILES, np.random.default_rng(0))
+    windows = (
+        BatchLoader(dataset, config, DEVICE).training[0].random(FILES, np.random.default_rng(0))
+    )
     for index, window in enumerate(windows.permute(0, 2, 3, 1).numpy()):
         write_png(scratch / "in" / f"{index}.png", np.uint8(255 * window))
     in_memory = apart(batch_of_images, None, None)

@@ -13,17 +13,16 @@ import yaml
 
 from ugac.data.dataset import Dataset
 from ugac.data.layout import find_sources
-from ugac.devices import pick_device
-from ugac.progress import Display
-from ugac.training.execution import native_dtype
-from ugac.training.planning import plan
+from ugac.training.presets import resolve_config
 from ugac.training.trainer import Trainer
+from ugac.utils.devices import native_dtype, pick_device
+from ugac.utils.progress import Display
 
 SECONDS = 3
 
 
 def main(folder, *assignments):
-    asked = {key: yaml.safe_load(value) for key, value in (a.split("=") for a in assignments)}
+    overrides = {key: yaml.safe_load(value) for key, value in (a.split("=") for a in assignments)}
     device, display = pick_device(), Display(quiet=True)
     dataset = Dataset.read(find_sources(Path(folder)), None, display)
     torch.backends.cudnn.benchmark = True
@@ -32,9 +31,11 @@ def main(folder, *assignments):
         "runtime.precision": ["float32", *["bfloat16"] * (native_dtype(device) == torch.bfloat16)],
         "runtime.capture": [False, True] if device.type == "cuda" else [False],
     }
-    open_choices = {key: values for key, values in choices.items() if key not in asked}
+    open_choices = {key: values for key, values in choices.items() if key not in overrides}
     for values in product(*open_choices.values()):
-        config = plan(asked | dict(zip(open_choices, values, strict=True)), dataset, device)
+        config = resolve_config(
+            overrides | dict(zip(open_choices, values, strict=True)), dataset, device
+        )
         started = time.perf_counter()
         trainer = Trainer(config, dataset, device, display)
         set_up = time.perf_counter() - started

@@ -7,8 +7,8 @@ from helpers import fill
 from hypothesis import HealthCheck, settings
 
 from ugac import UgacError
-from ugac.metrics.features import Features
-from ugac.training.feed import Feed
+from ugac.evaluation.realism import Features
+from ugac.training.loader import BatchLoader
 
 settings.register_profile(
     "quick",
@@ -41,16 +41,16 @@ def run(tmp_path):
 @pytest.fixture
 def at_step(monkeypatch):
     """Call `action(inputs)` before the given steps; `at_step([], None)` ends that."""
-    original = Feed.inputs
+    original = BatchLoader.inputs
 
     def arrange(steps, action):
-        def inputs(feed, step, total):
-            result = original(feed, step, total)
+        def inputs(loader, step, total):
+            result = original(loader, step, total)
             if step in steps:
                 action(result)
             return result
 
-        monkeypatch.setattr(Feed, "inputs", inputs)
+        monkeypatch.setattr(BatchLoader, "inputs", inputs)
 
     return arrange
 
@@ -75,8 +75,8 @@ def all_on_disk(monkeypatch):
     """Treat every array as a huge one: kept in a file, and handled in many pieces."""
     for name in ("arrays.disk.MOST_IN_MEMORY", "io.MOST_IN_MEMORY"):
         monkeypatch.setattr(f"ugac.{name}", 0)
-    monkeypatch.setattr("ugac.arrays.disk._MOST_MAPPED", 600)
-    monkeypatch.setattr("ugac.arrays._BAND_VALUES", 150)
+    monkeypatch.setattr("ugac.io.arrays._MAX_MAPPED", 600)
+    monkeypatch.setattr("ugac.io.arrays._BAND_VALUES", 150)
 
 
 @pytest.fixture(params=["memory", "disk"])

@@ -12,16 +12,17 @@ from safetensors.torch import load_file
 from scipy.ndimage import gaussian_filter
 
 import ugac
-from ugac.arrays import whole
-from ugac.domain import DIRECTIONS, Domain
+from ugac.data.normalization import DIRECTIONS, Domain
+from ugac.ggd import Estimate
 from ugac.inference.model_file import Model, ModelCard
-from ugac.io import read_image
+from ugac.io.arrays import whole
+from ugac.io.files import read_image
 from ugac.methods import METHODS
-from ugac.methods.base import Blueprint
-from ugac.nets.generator import Estimate, Generator, Slab
+from ugac.methods.base import NetworkSpec
+from ugac.nets.generator import Generator, Slab
 from ugac.nets.local import LocalSettings
 from ugac.training.config import RunConfig, flatten
-from ugac.training.step import Inputs, Step
+from ugac.training.step import StepInputs, TrainStep
 
 COMMAND = [sys.executable, "-m", "ugac"]
 GREY8 = Domain(channels=1, dtype="uint8", low=0, high=255)
@@ -123,19 +124,19 @@ def tiny_config(method="ugac-plus", **settings):
 
 def tiny_method(config, a=Slab(1), b=Slab(1), kind=None):  # noqa: B008
     torch.manual_seed(0)
-    blueprint = Blueprint(a, b, config.generator, config.discriminator, 32, 4)
-    return (kind or METHODS[config.method])(blueprint, config.loss)
+    spec = NetworkSpec(a, b, config.generator, config.discriminator, 32, 4)
+    return (kind or METHODS[config.method])(spec, config.loss)
 
 
 def tiny_step(config, device="cpu", **options):
     method = tiny_method(config, **options).to(device, memory_format=torch.channels_last)
-    return Step(method, config, torch.float32)
+    return TrainStep(method, config, torch.float32)
 
 
 def step_inputs(seed, a=1, b=1):
     generator = torch.Generator().manual_seed(seed)
     images = [torch.rand(4, planes, 32, 32, generator=generator) for planes in (a, b)]
-    return Inputs(*images, torch.empty(0), torch.tensor([5000, 1.0, 0.9]))
+    return StepInputs(*images, torch.empty(0), torch.tensor([5000, 1.0, 0.9]))
 
 
 def snapshot(state):

@@ -6,7 +6,7 @@ import pydicom
 from pydicom import Dataset, FileMetaDataset, uid
 from scipy.spatial.transform import Rotation
 
-from ugac.domain import HOUNSFIELD_RANGE, Domain
+from ugac.data.normalization import HOUNSFIELD_RANGE, Domain
 
 PATIENT = {
     "PatientName": "Placeholder^Nobody",

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import gennorm
 
 from ugac import ggd
-from ugac.nets.generator import bounded_estimate
+from ugac.ggd import bounded_estimate
 
 alphas, betas = st.floats(1e-3, 10), st.floats(0.3, 5)
 

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 import ugac
 from ugac.cli import app
-from ugac.training.request import gather
+from ugac.training.config import merge_settings
 
 ROOT = Path(__file__).parents[1]
 MEASUREMENTS = "results.md"  # its commands name real data, and take hours
@@ -73,10 +73,12 @@ def users_files(tmp_path_factory):
 
 
 def briefly(*arguments):
-    asked = {key: value for key, value in gather(*arguments).items() if key != "minutes"}
+    overrides = {
+        key: value for key, value in merge_settings(*arguments).items() if key != "minutes"
+    }
     tiny = {"generator.widths": [4], "generator.blocks": [0]}
-    tiny = {"generator.width": 2} if asked.get("preset") == "paper" else tiny
-    return asked | tiny | {"steps": 2, "size": "small", "discriminator.width": 2}
+    tiny = {"generator.width": 2} if overrides.get("preset") == "paper" else tiny
+    return overrides | tiny | {"steps": 2, "size": "small", "discriminator.width": 2}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -84,7 +86,7 @@ def test_the_examples_run(users_files, tmp_path, monkeypatch, page):
     monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "here"))
     for module in ("training.run", "studies.benchmark"):
         monkeypatch.setattr(f"ugac.{module}.gather", briefly)
-    monkeypatch.setattr("ugac.evaluation.segmenter._MOST_STEPS", dict.fromkeys(("cpu", "gpu"), 2))
+    monkeypatch.setattr("ugac.evaluation.labels._MAX_STEPS", dict.fromkeys(("cpu", "gpu"), 2))
     monkeypatch.setattr("webbrowser.open", Mock(side_effect=KeyboardInterrupt))
     text, names, ran = page.read_text(encoding="utf-8"), {"ugac": ugac, "array": discs(0)}, 0
     if "--out run" not in text:

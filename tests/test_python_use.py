@@ -24,7 +24,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import ugac
 from ugac import UgacError
-from ugac.domain import Domain
+from ugac.data.normalization import Domain
 
 SCAN = blobs(0, (19, 22), top=65535, dtype=np.uint16)
 
@@ -107,13 +107,13 @@ def test_any_function_is_evaluated_like_the_same_model(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "asked"),
+    ("name", "overrides"),
     [
         ("hf://lab/t1-t2", ("lab/t1-t2", "model.safetensors", None)),
         ("hf://lab/t1-t2@v2/more/a.safetensors", ("lab/t1-t2", "more/a.safetensors", "v2")),
     ],
 )
-def test_only_a_name_with_the_prefix_goes_to_the_hub(tmp_path, monkeypatch, name, asked):
+def test_only_a_name_with_the_prefix_goes_to_the_hub(tmp_path, monkeypatch, name, overrides):
     calls = []
 
     def download(repository, file, revision):
@@ -127,7 +127,7 @@ def test_only_a_name_with_the_prefix_goes_to_the_hub(tmp_path, monkeypatch, name
     )
     with pytest.raises(UgacError, match="does not exist"):
         ugac.load("lab/t1-t2")
-    assert calls == [asked]
+    assert calls == [overrides]
     with pytest.raises(UgacError, match=r"hf://lab/t1-t2.*cannot fetch"):
         ugac.load(name)
 
@@ -145,7 +145,7 @@ def test_tensorboard_holds_the_log_of_a_resumed_run(data, run, at_step):
 
 
 def test_a_missing_extra_names_its_install_command(tmp_path, data, run, monkeypatch):
-    monkeypatch.setattr("ugac.extras.find_spec", lambda _: None)
+    monkeypatch.setattr("ugac.utils.extras.find_spec", lambda _: None)
     model, folders = random_translator(), (fill(tmp_path / "a"), fill(tmp_path / "b"))
     calls = {
         "onnx": lambda: ugac.export(model, out=tmp_path / "model.onnx"),

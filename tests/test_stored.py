@@ -8,7 +8,7 @@ import pytest
 from helpers import discs, pixels_of
 
 import ugac
-from ugac.metrics.fingerprints import among, fingerprints
+from ugac.data.fingerprints import among, fingerprints
 
 STORED = Path(__file__).parent / "stored"
 every_run = pytest.mark.parametrize(

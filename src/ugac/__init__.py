@@ -3,20 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ugac.errors import UgacError
+from ugac.utils.errors import UgacError
 
 if TYPE_CHECKING:
-    from ugac.exchange.exporting import export
-    from ugac.exchange.importing import import_model
-    from ugac.inference.batch import translate
+    from ugac.benchmarking.benchmark import benchmark
+    from ugac.calibration.calibrate import calibrate
+    from ugac.convert.cyclegan_import import import_model
+    from ugac.convert.onnx_export import export
+    from ugac.evaluation.evaluate import evaluate
+    from ugac.ggd import GeneralizedGaussianHead, GeneralizedGaussianLoss
+    from ugac.inference.translate import translate
     from ugac.inference.translator import Prediction, Translator, load
-    from ugac.inspection import inspect
-    from ugac.nets.parts import GeneralizedGaussianHead, GeneralizedGaussianLoss
-    from ugac.showcase.demo import demo
-    from ugac.studies.benchmark import benchmark
-    from ugac.studies.calibrate import calibrate
-    from ugac.studies.evaluate import evaluate
-    from ugac.training.run import train
+    from ugac.tools.demo import demo
+    from ugac.tools.inspection import inspect
+    from ugac.training.train import train
     from ugac.viewer.launch import view
 
 __all__ = [
@@ -40,20 +40,20 @@ __all__ = [
 
 # Imported on first use, so that `ugac --help` does not wait for PyTorch.
 _HOMES = {
-    "GeneralizedGaussianHead": "ugac.nets.parts",
-    "GeneralizedGaussianLoss": "ugac.nets.parts",
+    "GeneralizedGaussianHead": "ugac.ggd",
+    "GeneralizedGaussianLoss": "ugac.ggd",
     "Prediction": "ugac.inference.translator",
     "Translator": "ugac.inference.translator",
-    "benchmark": "ugac.studies.benchmark",
-    "calibrate": "ugac.studies.calibrate",
-    "demo": "ugac.showcase.demo",
-    "evaluate": "ugac.studies.evaluate",
-    "export": "ugac.exchange.exporting",
-    "import_model": "ugac.exchange.importing",
-    "inspect": "ugac.inspection",
+    "benchmark": "ugac.benchmarking.benchmark",
+    "calibrate": "ugac.calibration.calibrate",
+    "demo": "ugac.tools.demo",
+    "evaluate": "ugac.evaluation.evaluate",
+    "export": "ugac.convert.onnx_export",
+    "import_model": "ugac.convert.cyclegan_import",
+    "inspect": "ugac.tools.inspection",
     "load": "ugac.inference.translator",
-    "train": "ugac.training.run",
-    "translate": "ugac.inference.batch",
+    "train": "ugac.training.train",
+    "translate": "ugac.inference.translate",
     "view": "ugac.viewer.launch",
 }
 

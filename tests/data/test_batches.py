@@ -3,30 +3,30 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ugac.data.augmentation import augment
-from ugac.data.corruptions import corrupt
-from ugac.data.sampling import Part, Windows
+from ugac.data.augmentation import augment, corrupt
+from ugac.data.sampling import CropSampler, ImageSlices
 
 
 @given(st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20)), min_size=1, max_size=4))
 def test_windows_of_any_image_are_square_and_hold_only_its_pixels(shapes):
     images = [
-        Part(np.full((1, *shape, 2), index, np.float32)) for index, shape in enumerate(shapes)
+        ImageSlices(np.full((1, *shape, 2), index, np.float32))
+        for index, shape in enumerate(shapes)
     ]
-    batch = Windows(images, 8).random(len(images), np.random.default_rng(0))
+    batch = CropSampler(images, 8).random(len(images), np.random.default_rng(0))
     assert batch.shape == (len(images), 2, 8, 8)
     assert sorted(window.unique().item() for window in batch) == list(range(len(images)))
 
 
 def test_windows_reach_every_position():
-    image = Part(np.arange(25, dtype=np.float32).reshape(1, 5, 5, 1))
-    corners = Windows([image], 4).random(100, np.random.default_rng(0))[:, 0, 0, 0]
+    image = ImageSlices(np.arange(25, dtype=np.float32).reshape(1, 5, 5, 1))
+    corners = CropSampler([image], 4).random(100, np.random.default_rng(0))[:, 0, 0, 0]
     assert corners.unique().tolist() == [0, 1, 5, 6]
 
 
 def test_windows_of_a_volume_hold_allowed_slices_between_their_neighbours():
     volume = np.arange(20, dtype=np.float32).reshape(10, 1, 1, 2) + np.eye(4)[..., None] * 100
-    windows = Windows([Part(volume, np.array([0, 5]))], 4, context=3)
+    windows = CropSampler([ImageSlices(volume, np.array([0, 5]))], 4, context=3)
     drawn = windows.random(40, np.random.default_rng(0))[:, :, 0, 1].unique(dim=0)
     assert drawn.tolist() == [[0, 1, 0, 1, 2, 3], [8, 9, 10, 11, 12, 13]]
 
@@ -35,7 +35,7 @@ def test_calibrated_units_meet_no_gain_and_no_offset():
     torch.manual_seed(0)
     images = torch.full((256, 1, 64, 64), 0.5)
     plain, calibrated = (
-        corrupt(images, calibrated=c).flatten(1).median(1)[0] - 0.5 for c in (False, True)
+        corrupt(images, quantitative=c).flatten(1).median(1)[0] - 0.5 for c in (False, True)
     )
     assert calibrated.abs().median() < 0.005
     assert plain.abs().median() > 0.04

@@ -5,7 +5,7 @@ from helpers import blobs, fill, save
 from ugac import UgacError
 from ugac.data.dataset import Dataset
 from ugac.data.layout import find_sources, pair_files
-from ugac.progress import Display
+from ugac.utils.progress import Display
 
 
 def read(*folders, pairs=None):
@@ -73,14 +73,14 @@ def test_mixed_units_are_named(tmp_path, data):
 
 def test_bad_folders_are_named(tmp_path, data):
     (tmp_path / "empty").mkdir()
-    cases = {
+    eval_set = {
         "empty: holds no PNG": (tmp_path / "empty", data / "trainB"),
         "typo: does not exist": (tmp_path / "typo", data / "trainB"),
         "holds neither": (data / "trainA",),
         "overlap": (data, data / "trainB"),
         "blank: every image is blank": (fill(tmp_path / "blank", top=0), data / "trainB"),
     }
-    for message, folders in cases.items():
+    for message, folders in eval_set.items():
         with pytest.raises(UgacError, match=message):
             read(*folders)
 

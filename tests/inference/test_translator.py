@@ -20,10 +20,10 @@ from safetensors.torch import load_file, save_file
 
 import ugac
 from ugac import UgacError
-from ugac.domain import Domain
-from ugac.inference.passes import Passes
+from ugac.data.normalization import Domain
+from ugac.inference.tiling import TiledPredictor
+from ugac.inference.tta import TestTimeAugmentation
 from ugac.inference.uncertainty import Uncertainty
-from ugac.inference.views import Views
 from ugac.nets.cascade import CascadeSettings
 from ugac.nets.local import LocalSettings
 from ugac.nets.resnet import ResNetSettings, UnitSettings
@@ -76,7 +76,9 @@ def test_tiling_an_identity_returns_its_input(shape, stride, reach, context):
     generator = Identity(same, context)
     generator.stride, generator.reach = stride, reach
     pixels = np.random.default_rng(0).random((*shape, 2), np.float32)
-    result = Passes(generator, Views(True, 0.03, slices=context), tile_side=16)(pixels)["image"]
+    result = TiledPredictor(
+        generator, TestTimeAugmentation(True, 0.03, slices=context), tile_side=16
+    )(pixels)["image"]
     np.testing.assert_allclose(result, pixels, atol=1e-6)
 
 
@@ -92,9 +94,9 @@ def test_tiles_of_half_blank_half_texture_equal_the_whole(settings, shape, toler
     generator.register_forward_hook(lambda *_: tiles.append(1))
     pixels = np.random.default_rng(0).random((1, *shape, 1), np.float32)
     pixels[:, :, :200] = 0
-    views = Views(dither=0.03, passes=3, dropout=settings.kind == "cascade")
+    views = TestTimeAugmentation(dither=0.03, passes=3, dropout=settings.kind == "cascade")
     finish = Uncertainty((-9, 9), with_cues=settings.kind == "local")
-    whole, tiled = (Passes(generator, views, finish, side)(pixels) for side in (4096, 16))
+    whole, tiled = (TiledPredictor(generator, views, finish, side)(pixels) for side in (4096, 16))
     assert len(tiles) > 18
     for name, values in whole.items():
         np.testing.assert_allclose(tiled[name], values, atol=2e-3 if name == "cues" else tolerance)

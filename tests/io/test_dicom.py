@@ -25,9 +25,8 @@ from scans import (
 
 import ugac
 from ugac import UgacError
-from ugac.arrays import whole
-from ugac.io import read_image
-from ugac.io.folders import find_images
+from ugac.io.arrays import whole
+from ugac.io.files import find_images, read_image
 
 SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"
 

@@ -11,9 +11,8 @@ from PIL import Image as Pillow
 from PIL import ImageOps
 
 from ugac import UgacError
-from ugac.io import read_image
-from ugac.io.folders import find_images
-from ugac.io.names import SUFFIXES
+from ugac.io.files import find_images, read_image
+from ugac.io.paths import SUFFIXES
 from ugac.io.pictures import PictureWriter
 
 sides = st.integers(1, 9)

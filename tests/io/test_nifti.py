@@ -11,8 +11,8 @@ from scans import CT, MRI, OBLIQUE, PATIENT, ct_head, head, save_nifti
 
 import ugac
 from ugac import UgacError
-from ugac.arrays import whole
-from ugac.io import read_image
+from ugac.io.arrays import whole
+from ugac.io.files import read_image
 
 SAMPLES = Path(nibabel.__file__).parent / "tests" / "data"
 orientations = st.tuples(st.permutations([0, 1, 2]), st.tuples(*[st.sampled_from([1, -1])] * 3))

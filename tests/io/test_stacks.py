@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 import ugac
 from ugac import UgacError
-from ugac.arrays import whole
-from ugac.domain import Domain
-from ugac.io import read_image
-from ugac.io.folders import find_images
+from ugac.data.normalization import Domain
+from ugac.io.arrays import whole
+from ugac.io.files import find_images, read_image
 
 pytestmark = pytest.mark.usefixtures("either_storage")
 
@@ -62,14 +61,14 @@ def test_channels_and_slices_are_told_apart(tmp_path):
 
 
 def test_unlabelled_arrays_as_tifffile_saves_them(tmp_path):
-    cases = {
+    eval_set = {
         (30, 40, 5): (1, 30, 40, 5),
         (30, 40, 4): (1, 30, 40, 4),
         (5, 30, 40): (5, 30, 40, 1),
         (5, 30, 40, 2): (5, 30, 40, 2),
         (5, 2, 30, 40): (10, 30, 40, 1),
     }
-    for shape, expected in cases.items():
+    for shape, expected in eval_set.items():
         tifffile.imwrite(tmp_path / "a.tif", noise(shape))
         read = whole(read_image(tmp_path / "a.tif").pixels)
         np.testing.assert_array_equal(read, noise(shape).reshape(expected))

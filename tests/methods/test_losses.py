@@ -9,10 +9,11 @@ from helpers import tiny_config, tiny_method
 from scipy.spatial.distance import pdist
 from scipy.special import log_softmax
 
+from ugac.ggd import Estimate
 from ugac.methods import METHODS
 from ugac.methods.base import Batch
 from ugac.nets.discriminators import Discriminator
-from ugac.nets.generator import Estimate, Generator, Slab
+from ugac.nets.generator import Generator, Slab
 
 LEFT_HALF = torch.arange(32) < 16
 
@@ -179,7 +180,7 @@ def test_the_structure_term_starts_late_and_with_a_burst(step, weight):
 )
 def test_a_winning_discriminator_waits(monkeypatch, step, score, learns):
     method, loss = tiny_method(tiny_config()), torch.tensor(score, requires_grad=True)
-    monkeypatch.setattr(method.discriminators["a"], "judging_loss", lambda *_: loss)
+    monkeypatch.setattr(method.discriminators["a"], "discriminator_loss", lambda *_: loss)
     images = batch()._replace(step=torch.tensor(step))
     term = method.discriminator_losses(images, method.generate(images))["discriminator_a"]
     assert term == loss

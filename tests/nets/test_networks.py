@@ -4,9 +4,10 @@ from helpers import random_generator
 from scipy import ndimage
 from torch.nn import functional as F
 
+from ugac.ggd import Estimate
 from ugac.nets.cascade import Bilinear, CascadeSettings
 from ugac.nets.discriminators import MultiScaleSettings, PatchGAN, PatchGANSettings
-from ugac.nets.generator import Estimate, Slab
+from ugac.nets.generator import Slab
 from ugac.nets.layers import Blur, Enlarge, ImageNorm, LayerNorm
 from ugac.nets.local import LocalSettings
 from ugac.nets.resnet import ResNetSettings, UnitSettings
@@ -122,4 +123,4 @@ def test_the_discriminators_losses_are_least_squares():
     discriminator.layers = torch.nn.Identity()  # scores are then 2x − 1
     real, fake = torch.full((2, 1, 4, 4), 0.9), torch.full((2, 1, 4, 4), 0.65)
     assert discriminator.loss(fake, 1).item() == pytest.approx(0.7**2)
-    assert discriminator.judging_loss(real, fake).item() == pytest.approx(0.2**2 + 0.3**2)
+    assert discriminator.discriminator_loss(real, fake).item() == pytest.approx(0.2**2 + 0.3**2)

@@ -20,14 +20,13 @@ import ugac
 from ugac.data.augmentation import warp
 from ugac.data.dataset import Dataset
 from ugac.data.layout import find_sources
-from ugac.domain import DIRECTIONS
-from ugac.errors import Stopped
-from ugac.progress import Display
-from ugac.training.checkup import FAULTS, Checkup, Health
-from ugac.training.contrast import decide, wants_trials
-from ugac.training.feed import Feed
-from ugac.training.keeping import Keeper
-from ugac.training.step import Step
+from ugac.data.normalization import DIRECTIONS
+from ugac.training.contrast_trials import decide, wants_trials
+from ugac.training.loader import BatchLoader
+from ugac.training.model_selection import FAULTS, BestWeights, Validation, Validator
+from ugac.training.step import TrainStep
+from ugac.utils.errors import Stopped
+from ugac.utils.progress import Display
 
 BRIGHT, FAINT, DARK = (215, 30), (150, 65), (50, 215)  # the greys of cells and of their background
 
@@ -41,7 +40,9 @@ def cell_data(folder, target, source=BRIGHT):
 
 def checkup_of(folder):
     dataset = Dataset.read(find_sources(folder), None, Display(quiet=True))
-    return Checkup(Feed(dataset, tiny_config(), torch.device("cpu")), 32, torch.device("cpu"))
+    return Validator(
+        BatchLoader(dataset, tiny_config(), torch.device("cpu")), 32, torch.device("cpu")
+    )
 
 
 def correlation(translator, target):
@@ -81,15 +82,15 @@ def test_the_user_may_fix_the_contrast(tmp_path, run):
 
 
 def test_a_contrast_that_the_data_cannot_tell_is_in_doubt(tmp_path):
-    checkup = checkup_of(cell_data(tmp_path / "data", BRIGHT))
-    right = dict(checkup.sources)
+    validator = checkup_of(cell_data(tmp_path / "data", BRIGHT))
+    right = dict(validator.sources)
     wrong = {name: (215 + 30) / 255 - windows for name, windows in right.items()}
-    assert decide({"kept": right, "reversed": wrong}, checkup) == ("kept", False)
-    assert decide({"kept": wrong, "reversed": right}, checkup) == ("reversed", False)
-    assert not decide({"kept": right, "reversed": right}, checkup)[1]
+    assert decide({"kept": right, "reversed": wrong}, validator) == ("kept", False)
+    assert decide({"kept": wrong, "reversed": right}, validator) == ("reversed", False)
+    assert not decide({"kept": right, "reversed": right}, validator)[1]
     for name in DIRECTIONS:  # half of the real windows are negatives
-        checkup.targets[name] = torch.cat([right[name], wrong[name]])
-    assert decide({"kept": right, "reversed": wrong}, checkup)[1]
+        validator.targets[name] = torch.cat([right[name], wrong[name]])
+    assert decide({"kept": right, "reversed": wrong}, validator)[1]
 
 
 @pytest.mark.parametrize(
@@ -102,16 +103,16 @@ def test_a_contrast_that_the_data_cannot_tell_is_in_doubt(tmp_path):
     ],
 )
 def test_the_checkup_names_each_fault(tmp_path, change, fault):
-    checkup = checkup_of(cell_data(tmp_path / "data", DARK))
-    health = checkup.health(checkup.outputs({"a_to_b": Identity(change, 1)}))
-    named = [text for bit, text in enumerate(FAULTS) if health.faults >> bit & 1]
+    validator = checkup_of(cell_data(tmp_path / "data", DARK))
+    validation = validator.validation(validator.outputs({"a_to_b": Identity(change, 1)}))
+    named = [text for bit, text in enumerate(FAULTS) if validation.faults >> bit & 1]
     assert [fault in text for text in named] == [True] * bool(fault)
-    assert (health.score > 0.5) == (fault is None)
+    assert (validation.score > 0.5) == (fault is None)
 
 
 def test_a_copy_is_no_fault_between_domains_that_look_alike(tmp_path):
-    checkup = checkup_of(cell_data(tmp_path / "data", BRIGHT))
-    assert checkup.health(checkup.sources).faults == 0
+    validator = checkup_of(cell_data(tmp_path / "data", BRIGHT))
+    assert validator.validation(validator.sources).faults == 0
 
 
 def test_a_run_that_fails_says_so_wherever_its_model_is_used(tmp_path, run, capsys):
@@ -133,16 +134,16 @@ def test_a_run_that_fails_says_so_wherever_its_model_is_used(tmp_path, run, caps
     ],
 )
 def test_the_keeper_prefers_sound_then_good_weights(structures, faults, kept):
-    keeper = Keeper({"w": torch.zeros(1)})
+    best = BestWeights({"w": torch.zeros(1)})
     for step, (structure, fault) in enumerate(zip(structures, faults, strict=True), 1):
-        keeper.offer(step, {"w": torch.tensor([step])}, Health(structure, 0.2, fault), step > 1)
-    assert keeper.step == keeper.weights["w"] == kept
+        best.offer(step, {"w": torch.tensor([step])}, Validation(structure, 0.2, fault), step > 1)
+    assert best.step == best.weights["w"] == kept
 
 
 @pytest.fixture
 def wreck_at(monkeypatch):
     """Zero the generators and their average after the given steps."""
-    original = Step.__call__
+    original = TrainStep.__call__
 
     def arrange(steps):
         def call(step, inputs):
@@ -150,10 +151,10 @@ def wreck_at(monkeypatch):
             if int(inputs.schedule[0]) + 1 in steps:
                 for tensor in step.shipped.state_dict().values():
                     tensor.zero_()
-                step.average.restart()
+                step.ema.restart()
             return report
 
-        monkeypatch.setattr(Step, "__call__", call)
+        monkeypatch.setattr(TrainStep, "__call__", call)
 
     return arrange
 

@@ -10,9 +10,8 @@ from scipy.linalg import polar
 from torch import nn
 
 from ugac.nets.local import HiddenConv
-from ugac.training.averaging import Average
 from ugac.training.optimizer import Optimizer, OptimizerSettings
-from ugac.training.replay import Pool
+from ugac.training.step import EMA, ImagePool
 
 ONE = torch.tensor(1.0)
 
@@ -77,7 +76,7 @@ def test_the_baselines_schedules(schedule, factors):
 @pytest.mark.parametrize(("size", "batch"), [(6, 4), (2, 4), (20, 1)])
 def test_the_pool_fills_then_swaps_half_and_loses_nothing(size, batch):
     torch.manual_seed(0)
-    pool, fakes = Pool(size, (1, 1, 1), torch.device("cpu")), torch.arange(1.0, 801)
+    pool, fakes = ImagePool(size, (1, 1, 1), torch.device("cpu")), torch.arange(1.0, 801)
     shown = torch.cat([pool.mix(part.view(-1, 1, 1, 1)).flatten() for part in fakes.split(batch)])
     assert torch.equal(shown[:size], fakes[:size])
     assert (shown != fakes).float().mean().item() == pytest.approx(0.5, abs=0.06)
@@ -86,7 +85,7 @@ def test_the_pool_fills_then_swaps_half_and_loses_nothing(size, batch):
 
 def test_the_average_weights_recent_values_and_forgets_the_start():
     weight = torch.tensor([100.0])
-    average = Average({"weight": weight})
+    average = EMA({"weight": weight})
     for value in (1.0, 4.0):
         weight.fill_(value)
         average.update(torch.tensor(0.5))

@@ -15,11 +15,11 @@ from torch.utils._pytree import tree_leaves
 import ugac
 from ugac.data.dataset import Dataset
 from ugac.data.layout import find_sources
-from ugac.data.sampling import Windows
+from ugac.data.sampling import CropSampler
 from ugac.nets.resnet import ResNetSettings
-from ugac.progress import Display
-from ugac.training.planning import build_method, plan
-from ugac.training.step import Inputs, Step
+from ugac.training.presets import build_method, resolve_config
+from ugac.training.step import StepInputs, TrainStep
+from ugac.utils.progress import Display
 
 GIB = 2**30
 
@@ -47,12 +47,12 @@ def test_the_default_recipe_leaves_room_on_an_8_gb_card(tmp_path, channels):
     """In eager float32, the worst case. The rest is for the driver and cuDNN's workspace."""
     folders = [fill(tmp_path / name, 2, shape=(256, 256), channels=channels) for name in "AB"]
     dataset = Dataset.read(find_sources(*folders), None, Display(quiet=True))
-    config = plan({}, dataset, torch.device("cuda"))
+    config = resolve_config({}, dataset, torch.device("cuda"))
     assert (config.size, config.data.crop) == ("full", 256)
     with FakeTensorMode(), Peak() as peak:
-        step = Step(build_method(config, dataset), config, torch.float32)
+        step = TrainStep(build_method(config, dataset), config, torch.float32)
         images = torch.rand(config.data.batch, channels, 256, 256)
-        step(Inputs(images, images, torch.empty(0), torch.ones(3)))
+        step(StepInputs(images, images, torch.empty(0), torch.ones(3)))
         training, peak.most = peak.most, 0
         with torch.no_grad():  # a sheet's six windows; a captured step keeps its memory meanwhile
             step.shipped["a_to_b"](torch.rand(6, channels, 256, 256))
@@ -101,13 +101,13 @@ def test_bfloat16_is_asked_for_and_stays_near_float32():
 
 
 def test_the_log_shows_the_wait_for_a_slow_disk(data, run, monkeypatch):
-    original = Windows.random
+    original = CropSampler.random
 
     def slowly(windows, *arguments):
         time.sleep(0.5 * (len(arguments) == 3))  # only a step's batch has a share
         return original(windows, *arguments)
 
-    monkeypatch.setattr(Windows, "random", slowly)
+    monkeypatch.setattr(CropSampler, "random", slowly)
     train_tiny(data, out=run, steps=6)
     rows = [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
     assert sum(row["data_seconds"] for row in rows) > 0.2

@@ -8,9 +8,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ugac.methods import METHODS
 from ugac.methods.ugac_plus import UgacPlus
-from ugac.progress import Display
-from ugac.training.checkpoint import load_state
-from ugac.training.execution import Runner
+from ugac.training.execution import StepRunner
+from ugac.training.step import load_state
+from ugac.utils.progress import Display
 
 every_method = pytest.mark.parametrize("name", METHODS)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -110,7 +110,7 @@ def run_steps(name, device, **mode):
     """Return three steps' reports and the first one's gradients, with the same random draws."""
     step = tiny_step(tiny_config(name), device)
     with torch._inductor.config.patch(fallback_random=True):
-        runner = Runner(step, step_inputs(9), display=Display(quiet=True), **mode)
+        runner = StepRunner(step, step_inputs(9), display=Display(quiet=True), **mode)
         assert (runner.compiled, runner.captured) == (mode["compiled"], mode["captured"])
         reports, means = [], []
         for seed in range(3):

@@ -9,12 +9,12 @@ from scans import CT, MRI, PATIENT, ct_head, head, save_nifti, save_series
 
 import ugac
 from ugac import UgacError
-from ugac.arrays.disk import Cache
 from ugac.data.dataset import Dataset
 from ugac.data.layout import find_sources, pair_files
+from ugac.io.arrays import Cache
 from ugac.methods import METHODS
-from ugac.progress import Display
-from ugac.training.planning import build_method, plan
+from ugac.training.presets import build_method, resolve_config
+from ugac.utils.progress import Display
 
 
 def read(*folders):
@@ -120,7 +120,7 @@ def test_mr_to_ct_spares_the_ct_gain_and_offset_and_leaks_no_patient(tmp_path, r
     translator = train_tiny(tmp_path / "set", out=run, quiet=False)
     assert translator.card.b == CT.model_copy(update={"spacing_mm": (0.7, 0.8)})
     dataset = read(tmp_path / "set")
-    method = build_method(plan(TINY["ugac-plus"], dataset, torch.device("cpu")), dataset)
+    method = build_method(resolve_config(TINY["ugac-plus"], dataset, torch.device("cpu")), dataset)
     assert method.calibrated == {"a_to_b": False, "b_to_a": True}
 
     ugac.evaluate(run, tmp_path / "set/A", tmp_path / "set/B", out=run / "report", realism=False)

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from ugac.progress import Display
+from ugac.utils.progress import Display
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 from scans import head, save_nifti
 
 import ugac
-from ugac.arrays import whole
-from ugac.io import read_image
+from ugac.io.arrays import whole
+from ugac.io.files import read_image
 
 CHROMIUM = shutil.which("chromium")
 FLAGS = (

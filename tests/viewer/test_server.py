@@ -13,10 +13,10 @@ from helpers import GREY8, GREY16, blobs, identity_translator, random_translator
 from scans import ct_head, head, save_nifti, save_series
 
 import ugac
-from ugac.arrays import whole
+from ugac.data.normalization import Domain
 from ugac.data.perturbations import perturb
-from ugac.domain import Domain
-from ugac.io import read_image
+from ugac.io.arrays import whole
+from ugac.io.files import read_image
 from ugac.viewer.launch import view
 
 MRI = Domain(channels=1, dtype="int16", low=0, high=900, scaling="per_image", volumes=True)
@@ -115,7 +115,7 @@ def test_only_the_printed_address_gets_in(serve, tmp_path):
 
 
 def test_uploads_are_limited_and_stay_in_their_folder(serve, tmp_path, monkeypatch):
-    monkeypatch.setattr("ugac.viewer.library.MOST_UPLOADED_BYTES", 100)
+    monkeypatch.setattr("ugac.viewer.session.MAX_UPLOADED_BYTES", 100)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     keys = serve(identity_translator(GREY8))
 

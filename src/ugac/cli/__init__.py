@@ -1,14 +1,15 @@
 """The `ugac` command: parse, call the Python function, print."""
 
+import ctypes
 import os
+import platform
 from typing import Annotated
 
 import typer
 
-from ugac.cli import exchange, models, studies
-from ugac.cli.allocator import keep_freed_memory
+from ugac.cli import commands
 from ugac.cli.options import plain_errors
-from ugac.errors import UgacError
+from ugac.utils.errors import UgacError
 
 _SHARED = "train", "translate"
 
@@ -21,9 +22,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.add_typer(models.app)
-app.add_typer(studies.app)
-app.add_typer(exchange.app)
+app.add_typer(commands.app)
+
+# From glibc's malloc.h.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def _print_version(wanted: bool) -> None:
@@ -47,3 +49,11 @@ def main(
             raise UgacError(
                 f"only {' and '.join(_SHARED)} share out their work. Leave out torchrun."
             )
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns each large tensor to the system, and faults the next one in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 2**25)  # the most that it allows
+        mallopt(_TRIM_THRESHOLD, 2**28)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ugac.errors import Stopped, UgacError
+from ugac.utils.errors import Stopped, UgacError
 
 METHOD_NAMES = (
     "ugac-plus, ugac, cyclegan, noisy-cyclegan, guess-cyclegan, distancegan, gcgan, unit, cut, "

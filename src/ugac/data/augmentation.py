@@ -1,12 +1,12 @@
-"""Random mirroring, zoom and warps, for each image of an N×C×H×W batch, on its device."""
+"""Random mirroring, zoom, warps and corruption of each image of an N×C×H×W batch, on its device."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_MOST_TURN = 0.25  # radians
-_MOST_STRETCH = 0.1
-_MOST_SHIFT = 0.1  # of half the side
+_MAX_TURN = 0.25  # radians
+_MAX_STRETCH = 0.1
+_MAX_SHIFT = 0.1  # of half the side
 
 
 def per_image(images: Tensor) -> Tensor:
@@ -37,9 +37,9 @@ def warp(images: Tensor, strength: float) -> Tensor:
     turn, wide, tall, across, down = strength * (
         2 * images.new_empty(5, len(images)).uniform_() - 1
     )
-    cos, sin = (_MOST_TURN * turn).cos(), (_MOST_TURN * turn).sin()
-    wide, tall = 1 + _MOST_STRETCH * wide, 1 + _MOST_STRETCH * tall
-    rows = [wide * cos, -sin, _MOST_SHIFT * across, sin, tall * cos, _MOST_SHIFT * down]
+    cos, sin = (_MAX_TURN * turn).cos(), (_MAX_TURN * turn).sin()
+    wide, tall = 1 + _MAX_STRETCH * wide, 1 + _MAX_STRETCH * tall
+    rows = [wide * cos, -sin, _MAX_SHIFT * across, sin, tall * cos, _MAX_SHIFT * down]
     maps = torch.stack(rows, 1).view(-1, 2, 3)
     grid = F.affine_grid(maps, list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, "nearest", "reflection", align_corners=False)
@@ -48,3 +48,27 @@ def warp(images: Tensor, strength: float) -> Tensor:
 def augment(images: Tensor, zoom: float, horizontal: bool, vertical: bool) -> Tensor:
     images = mirror(zoom_in(images, zoom) if zoom else images, horizontal, vertical)
     return images.contiguous(memory_format=torch.channels_last)
+
+
+def corrupt(images: Tensor, *, quantitative: bool = False) -> Tensor:
+    """Apply a random mix of gain, offset, fine and coarse noise and dead pixels, unclipped.
+
+    In `quantitative` units a gain or an offset is information, so those are left out.
+    """
+
+    def strength(chance: float, most: float) -> Tensor:
+        return most * per_image(images) * (per_image(images) < chance)
+
+    count, planes, height, width = images.shape
+    if not quantitative:
+        images = images * (1 - strength(0.5, 0.4)) + strength(0.5, 0.35)
+
+    uniform = torch.rand_like(images) * 2 - 1
+    laplace = uniform.sign() * (1 - uniform.abs()).clamp_min(1e-7).log()
+    coarse = torch.randn(count, planes, height // 4, width // 4, device=images.device)
+    coarse = F.interpolate(coarse, (height, width), mode="bilinear")
+    fine = strength(0.8, 0.22) * laplace + strength(0.5, 0.25) * torch.randn_like(images)
+    images = images + fine + strength(0.3, 0.1) * coarse
+
+    dead = torch.rand(count, 1, height, width, device=images.device) < strength(0.4, 0.4)
+    return torch.where(dead, per_image(images), images)

@@ -1,34 +1,105 @@
 """The images of both domains, read and checked; what memory cannot hold waits on disk."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Self
 
 import numpy as np
 
-from ugac.arrays import Array, Converted, bands, in_file_order
-from ugac.arrays.disk import Cache, allocate
-from ugac.data.fitting import fit_domain, on_one_grid, usual_plane
-from ugac.data.holding_out import Split, split_pictures, split_volumes, subjects_of
-from ugac.data.layout import Sources, plain_names
-from ugac.data.reading import Loaded, read_all
-from ugac.data.sampling import Part
-from ugac.domain import Domain, Scaling
-from ugac.errors import UgacError, listing
-from ugac.progress import Display
+from ugac.data.layout import Source, Sources, plain_names
+from ugac.data.normalization import (
+    Domain,
+    ImageStats,
+    Scaling,
+    fit_domain,
+    on_one_grid,
+    to_domain,
+    usual_plane,
+)
+from ugac.data.sampling import ImageSlices
+from ugac.data.splits import Split, split_pictures, split_volumes, subjects_of
+from ugac.io.arrays import ALL, Array, Cache, Converted, allocate, bands, in_file_order
+from ugac.io.files import read_image
+from ugac.io.image import Image
+from ugac.utils.errors import UgacError, about, listing
+from ugac.utils.progress import Display
+
+_MAX_READERS = 8
 
 Scalings = tuple[Scaling | None, Scaling | None]  # None is chosen from the files
 
 
 @dataclass(frozen=True)
-class Collection:
+class LoadedImage:
+    path: Path
+    stats: ImageStats
+    pixels: Array | None  # None if they were not kept
+
+    def in_domain(self, domain: Domain) -> Array:
+        assert self.pixels is not None
+        with about(self.path):
+            return to_domain(self.pixels, domain, self.stats.grid, self.stats.modality)
+
+
+def read_all(
+    sources: Sequence[Source], cache: Cache | None, display: Display
+) -> tuple[list[dict[Path, LoadedImage]], list[str]]:
+    """Return each source's readable images, and a message for each of the other files."""
+    users = defaultdict(list)  # side-by-side files are read once for both domains
+    for index, source in enumerate(sources):
+        for path in source.files:
+            users[path].append(index)
+
+    def read(path: Path) -> list[LoadedImage] | str:
+        try:
+            image = read_image(path, sources[users[path][0]].series.get(path, ()))
+            parts = [half_of(image, sources[index].half) for index in users[path]]
+            return [
+                LoadedImage(path, ImageStats.of(p), cache.keep(p.pixels) if cache else None)
+                for p in parts
+            ]
+        except UgacError as error:
+            return f"{path}: {error}"
+
+    results = {}
+    with ThreadPoolExecutor(_MAX_READERS) as pool, display.bar("Reading", len(users)) as advance:
+        for path, result in zip(users, pool.map(read, users), strict=True):
+            results[path] = result
+            advance()
+    read_ones = {path: result for path, result in results.items() if isinstance(result, list)}
+    images = [
+        {p: read_ones[p][users[p].index(index)] for p in source.files if p in read_ones}
+        for index, source in enumerate(sources)
+    ]
+    return images, [result for result in results.values() if isinstance(result, str)]
+
+
+def half_of(image: Image, half: int | None) -> Image:
+    """Return the left (0) or right (1) image of a side-by-side file; None takes the whole."""
+    if half is None:
+        return image
+    width = image.pixels.shape[2]
+    if width % 2 or image.modality is not None:
+        kind = f"{width} pixels wide" if image.modality is None else image.format
+        raise UgacError(
+            f"is {kind}, so it is not two images side by side. "
+            "Remove it, or give the two domains' folders."
+        )
+    columns = slice(half * width // 2, (half + 1) * width // 2)
+    return replace(image, pixels=image.pixels[ALL, ALL, columns])
+
+
+@dataclass(frozen=True)
+class DomainImages:
     """One domain's images, in its channels and units."""
 
     domain: Domain
-    parts: list[Part]
+    parts: list[ImageSlices]
     subjects: list[str]
     slice_gap_mm: float | None = None
 
@@ -41,9 +112,9 @@ class Collection:
 class Dataset:
     """Both domains, and true pairs of their images."""
 
-    a: Collection
-    b: Collection
-    pairs: list[Part]  # A's and B's channels stacked, and already scaled
+    a: DomainImages
+    b: DomainImages
+    pairs: list[ImageSlices]  # A's and B's channels stacked, and already scaled
 
     @classmethod
     def read(
@@ -58,18 +129,18 @@ class Dataset:
         if problems:
             raise UgacError(listing(problems))
         first, second = (
-            fit_domain(source.folder, {path: i.profile for path, i in images.items()}, scaling)
+            fit_domain(source.folder, {path: i.stats for path, i in images.items()}, scaling)
             for source, images, scaling in zip(sources, (a, b), scalings, strict=True)
         )
         domains = on_one_grid(first, second)
-        planes = [usual_plane(file.profile for file in files.values()) for files in (a, b)]
+        planes = [usual_plane(file.stats for file in files.values()) for files in (a, b)]
         if all(planes) and planes[0] != planes[1]:
             raise UgacError(
                 f"{sources[0].folder} has {planes[0]} slices, and {sources[1].folder} {planes[1]} "
                 "ones, so one cannot become the other. Reslice one of them."
             )
         names = [plain_names(source) for source in sources]
-        patients = [[file.profile.subject for file in files.values()] for files in (a, b)]
+        patients = [[file.stats.subject for file in files.values()] for files in (a, b)]
         subjects = subjects_of(names, patients)
         matched = zip(*(images.values() for images in paired), strict=True)
         return cls(
@@ -100,24 +171,26 @@ class Dataset:
 
 
 def _collect(
-    files: Mapping[Path, Loaded], domain: Domain, subjects: list[str], cache: Cache
-) -> Collection:
+    files: Mapping[Path, LoadedImage], domain: Domain, subjects: list[str], cache: Cache
+) -> DomainImages:
     parts = []
     for file in files.values():
-        image = file.admitted(domain)
+        image = file.in_domain(domain)
         resampled = not isinstance(image, Converted)  # and so a copy, which needs a place
-        parts.append(Part(cache.keep(image) if resampled else image, file.profile.filled))
-    gaps = [file.profile.grid.spacing_mm[0] for file in files.values() if file.profile.grid]
-    return Collection(domain, parts, subjects, median(gaps) if gaps else None)
+        parts.append(ImageSlices(cache.keep(image) if resampled else image, file.stats.filled))
+    gaps = [file.stats.grid.spacing_mm[0] for file in files.values() if file.stats.grid]
+    return DomainImages(domain, parts, subjects, median(gaps) if gaps else None)
 
 
-def _stack_pair(files: tuple[Loaded, ...], domains: tuple[Domain, Domain], cache: Cache) -> Part:
-    a, b = (Converted(file.admitted(d), d.scale) for file, d in zip(files, domains, strict=True))
-    if a.shape[:3] != b.shape[:3] or not files[0].profile.overlays(files[1].profile):
+def _stack_pair(
+    files: tuple[LoadedImage, ...], domains: tuple[Domain, Domain], cache: Cache
+) -> ImageSlices:
+    a, b = (Converted(file.in_domain(d), d.scale) for file, d in zip(files, domains, strict=True))
+    if a.shape[:3] != b.shape[:3] or not files[0].stats.overlays(files[1].stats):
         raise UgacError(
             f"{files[0].path} and {files[1].path} differ in size or place. Pairs must be aligned."
         )
     both = allocate((*a.shape[:3], a.shape[3] + b.shape[3]), np.float32)
     for region in bands(both.shape):
         both[region] = np.concatenate([a[region], b[region]], axis=3)
-    return Part(cache.keep(both), files[0].profile.filled)
+    return ImageSlices(cache.keep(both), files[0].stats.filled)

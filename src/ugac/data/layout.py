@@ -3,12 +3,16 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from os.path import abspath
 from pathlib import Path
 
-from ugac.errors import UgacError
-from ugac.io.folders import Series, find_images
-from ugac.io.names import without_suffix
+from ugac.io.files import Series, find_images
+from ugac.io.paths import without_suffix
+from ugac.utils.errors import UgacError
+
+SPLITS = ("test", "val", "pairs")  # the first that a data set has is scored
 
 _NOT_FOR_TRAINING = ("val", "test", "pairs")
 _TAG = re.compile(r"(?<=[^/])[-_][A-Za-z][A-Za-z0-9]{0,4}$")
@@ -130,3 +134,29 @@ def _subfolder(folder: Path, relative: str) -> Path | None:
             return None
         folder = matches[0]
     return folder
+
+
+def require_outside(out: Path, sources: Iterable[Source]) -> None:
+    """Refuse an output folder whose pictures a later run would take for data."""
+    for source in sources:
+        if out.resolve().is_relative_to(source.folder.resolve()):
+            raise UgacError(
+                f"{out}: lies among the images of {source.folder}. Choose another --out."
+            )
+
+
+def held_out_splits(dataset: Path) -> dict[str, Sources]:
+    return {split: found for split in SPLITS if (found := find_split(dataset, split))}
+
+
+def scored_split(path: Path) -> Sources:
+    """Return a data set's split for scoring, or the split that `path` itself is."""
+    if found := held_out_splits(path):
+        return next(iter(found.values()))
+    folder = Path(abspath(path))  # noqa: PTH100
+    if folder.name.lower() in SPLITS and (own := find_split(folder.parent, folder.name.lower())):
+        return own
+    raise UgacError(
+        f"{path}: holds neither testA/ and testB/, nor valA/ and valB/, nor side-by-side images "
+        "in test/ or val/. Give held-out images of A and of B as two folders."
+    )

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.ndimage import gaussian_filter
 
-from ugac.image import Pixels
+from ugac.io.arrays import Pixels
 
 LEVELS = (1, 2, 3)  # the paper's NL1 to NL3; NL0 is the clean image
 

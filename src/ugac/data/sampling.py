@@ -7,20 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ugac.arrays import ALL, Array, as_planes, slices, spread
-from ugac.image import Pixels
+from ugac.io.arrays import ALL, Array, Pixels, as_planes, slices, spread
 
-_MOST_DRAWS = 100
+_MAX_DRAWS = 100
 
 
-class Part(NamedTuple):
+class ImageSlices(NamedTuple):
     """An image, and which of its slices may be drawn."""
 
     image: Array
     slices: Pixels = np.zeros(1, np.intp)
 
 
-class Windows:
+class CropSampler:
     """Square windows of a set of images, as N×planes×side×side float32 in the networks' range.
 
     Each holds `context` neighbouring slices, one after another.
@@ -28,7 +27,7 @@ class Windows:
 
     def __init__(
         self,
-        parts: Sequence[Part],
+        parts: Sequence[ImageSlices],
         side: int,
         scale: Callable[[Pixels], Pixels] = np.asarray,
         context: int = 1,
@@ -46,7 +45,7 @@ class Windows:
         Only the `share` of them is read. A batch of nothing but background is drawn again: batch
         norm's gradients overflow on it.
         """
-        for _ in range(_MOST_DRAWS):
+        for _ in range(_MAX_DRAWS):
             indices = rng.choice(len(self._parts), count, replace=count > len(self._parts))
             corners = rng.integers(self._slack[indices] + 1)
             numbers = rng.integers(self._counts[indices])

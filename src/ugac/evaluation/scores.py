@@ -8,8 +8,8 @@ from typing import NamedTuple, cast
 
 from pydantic import Field
 
-from ugac.metrics.distances import Interval
-from ugac.settings import Settings
+from ugac.evaluation.realism import Interval
+from ugac.utils.settings import Settings
 
 
 class Measure(NamedTuple):
@@ -122,7 +122,7 @@ class Scores(Settings):
         return next((name for name in ranked if getattr(self.clean, name) is not None), None)
 
     @property
-    def merit(self) -> float:
+    def primary_score(self) -> float:
         """Return the headline measure, or else the kernel distance negated: more is better."""
         if self.headline:
             return getattr(self.clean, self.headline)
@@ -130,7 +130,7 @@ class Scores(Settings):
 
 
 @dataclass(frozen=True)
-class Contestant:
+class MethodScores:
     """A method's scores for each of its seeds, or those of a trivial answer."""
 
     title: str
@@ -148,5 +148,5 @@ class Contestant:
         return fmean(getattr(scores.robustness[kind], name) for scores in self.runs)
 
     @property
-    def merit(self) -> float:
-        return fmean(scores.merit for scores in self.runs)
+    def primary_score(self) -> float:
+        return fmean(scores.primary_score for scores in self.runs)

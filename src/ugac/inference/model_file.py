@@ -1,5 +1,6 @@
 """The model file: generators' weights, what is known of their data and errors, and a header."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,33 +10,39 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError
 from torch import Tensor
 
-from ugac.domain import DIRECTIONS, Direction, Domain
-from ugac.errors import UgacError
-from ugac.inference import hub
-from ugac.inference.familiarity import Reference
+from ugac.data.normalization import DIRECTIONS, Direction, Domain
+from ugac.inference.ood import OodDetector
+from ugac.inference.tta import TestTimeAugmentation
 from ugac.inference.uncertainty import ErrorModel
-from ugac.inference.views import Views
 from ugac.io.tensors import read_tensors, write_tensors
 from ugac.nets import GeneratorSettings
 from ugac.nets.generator import Generator, Slab
 from ugac.nets.imported import ImportedResNetSettings, ImportedUNetSettings
-from ugac.settings import Settings
+from ugac.utils import extras
+from ugac.utils.errors import UgacError
+from ugac.utils.settings import Settings
 
 FORMAT_VERSION = 1
 MODEL_NAME = "model.safetensors"
 _DROPOUT_PASSES = 50  # the paper's
-_MOST_PASSES = 1000
+_MAX_PASSES = 1000
 
-Record = TypeVar("Record", Reference, ErrorModel)
+Record = TypeVar("Record", OodDetector, ErrorModel)
+
+# A path object keeps only one of the slashes.
+_HUB_PREFIX = re.compile(r"hf:/+")
+_HUB_NAME = re.compile(
+    r"(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w.-]+))?(?:/(?P<file>.+))?"
+)
 
 
 class Calibration(Settings):
     coverage: float = Field(gt=0, lt=1)
     subjects: PositiveInt  # the independent pairs that it rests on
-    passes: int = Field(ge=1, le=_MOST_PASSES)  # with which alone it holds
+    passes: int = Field(ge=1, le=_MAX_PASSES)  # with which alone it holds
 
 
-class Choice(Settings):
+class Selection(Settings):
     """Which of a run's weights these are, and how they were judged without pairs."""
 
     step: int
@@ -59,7 +66,7 @@ class ModelCard(Settings):
     b: Domain
     steps_done: int
     steps_planned: int
-    choice: Choice | None = None
+    choice: Selection | None = None
     gain_doubt: tuple[NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0)  # of outputs in A and in B
     calibration: Calibration | None = None
 
@@ -68,13 +75,13 @@ class ModelCard(Settings):
         return self.heads or self.calibration is not None
 
     @property
-    def cautions(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """Return what anyone who uses the model should be told."""
         unfinished = f"This model is unfinished: step {self.steps_done} of {self.steps_planned}."
         faults = self.choice.faults if self.choice else ()
         return [*[unfinished] * (self.steps_done < self.steps_planned), *faults]
 
-    def views(self, passes: int | None) -> Views:
+    def tta(self, passes: int | None) -> TestTimeAugmentation:
         """Return how to look at input in so many passes; None is the model's usual number."""
         fewest = 2 if self.turned_view or self.dither else 1
         dropout = self.heads and getattr(self.generator, "dropout", 0) > 0
@@ -86,11 +93,11 @@ class ModelCard(Settings):
         if passes is None:
             usual = _DROPOUT_PASSES if dropout else fewest
             passes = self.calibration.passes if self.calibration else usual
-        if passes not in range(fewest, _MOST_PASSES + 1):
+        if passes not in range(fewest, _MAX_PASSES + 1):
             raise UgacError(
-                f"passes cannot be {passes!r}. Give a number from {fewest} to {_MOST_PASSES:,}."
+                f"passes cannot be {passes!r}. Give a number from {fewest} to {_MAX_PASSES:,}."
             )
-        return Views(
+        return TestTimeAugmentation(
             self.turned_view, self.dither, int(passes), dropout and passes > 1, self.slices
         )
 
@@ -103,7 +110,7 @@ class ModelCard(Settings):
 class Model:
     card: ModelCard
     generators: Mapping[Direction, Generator]
-    references: Mapping[Direction, Reference] = field(default_factory=dict)  # of the inputs
+    ood_detectors: Mapping[Direction, OodDetector] = field(default_factory=dict)  # of the inputs
     error_models: Mapping[Direction, ErrorModel] = field(default_factory=dict)
     fingerprints: Mapping[str, Tensor] = field(default_factory=dict)  # `training`, `calibration`
 
@@ -111,7 +118,7 @@ class Model:
 def write_model(path: Path, model: Model) -> None:
     groups = {
         **{str(name): net.state_dict() for name, net in model.generators.items()},
-        **{f"reference.{name}": vars(each) for name, each in model.references.items()},
+        **{f"reference.{name}": vars(each) for name, each in model.ood_detectors.items()},
         **{f"error_model.{name}": vars(each) for name, each in model.error_models.items()},
         "fingerprints": model.fingerprints,
     }
@@ -121,8 +128,8 @@ def write_model(path: Path, model: Model) -> None:
 
 def model_path(model: Path) -> Path:
     """Return the file that `model`, a model file, a run folder or a hub's name, stands for."""
-    if hub.on_hub(model):
-        return hub.download(model, MODEL_NAME)
+    if on_hub(model):
+        return _download(model, MODEL_NAME)
     path = model / MODEL_NAME if model.is_dir() else model
     if not path.is_file():
         raise UgacError(f"{path}: does not exist. Give a model file or a trained run's folder.")
@@ -156,7 +163,7 @@ def read_model(path: Path) -> Model:
         return Model(
             card,
             generators,
-            _records(Reference, tensors, "reference"),
+            _records(OodDetector, tensors, "reference"),
             _records(ErrorModel, tensors, "error_model"),
             _group(tensors, "fingerprints"),
         )
@@ -174,3 +181,26 @@ def _records(
     kind: type[Record], tensors: Mapping[str, Tensor], name: str
 ) -> dict[Direction, Record]:
     return {d: kind(**group) for d in DIRECTIONS if (group := _group(tensors, f"{name}.{d}"))}
+
+
+def on_hub(model: Path) -> bool:
+    """Only the prefix tells, so that a mistyped folder never fetches a stranger's model."""
+    return bool(_HUB_PREFIX.match(model.as_posix()))
+
+
+def _download(model: Path, usual_file: str) -> Path:
+    """Return the file from Hugging Face's cache, which fetches it if need be."""
+    name = _HUB_PREFIX.sub("", model.as_posix(), count=1)
+    if not (match := _HUB_NAME.fullmatch(name)):
+        raise UgacError(f"hf://{name}: names no repository. Write hf://owner/name.")
+    extras.require("hub", f"hf://{name}")
+    from huggingface_hub import hf_hub_download
+
+    file = match["file"] or usual_file
+    try:
+        return Path(hf_hub_download(match["repository"], file, revision=match["revision"]))
+    except Exception as error:  # the client's types differ between its releases
+        raise UgacError(
+            f"hf://{name}: cannot fetch {file} ({type(error).__name__}). Check the name and the "
+            "connection; a private model needs HF_TOKEN."
+        ) from error

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ugac.domain import Domain
-from ugac.inference.passes import Passes, vote
+from ugac.data.normalization import Domain
+from ugac.inference.tiling import TiledPredictor, vote
 from ugac.inference.uncertainty import ErrorModel, Uncertainty
 
 OUTPUTS = "image", "sigma", "lower", "upper"
@@ -22,10 +22,10 @@ class TranslatorModule(nn.Module):
     of volumes, the batch is the slices of one volume, in order.
     """
 
-    def __init__(self, passes: Passes, source: Domain, target: Domain) -> None:
+    def __init__(self, passes: TiledPredictor, source: Domain, target: Domain) -> None:
         super().__init__()
         self.generator = copy.deepcopy(passes.generator)  # so that it may move or learn by itself
-        self._passes, self._source, self._target = passes, source, target
+        self._predictor, self._source, self._target = passes, source, target
         self._uncertainty = finish = cast(Uncertainty | None, passes.finish)
         self.error_model = nn.Module()
         for name, tensor in (
@@ -34,16 +34,16 @@ class TranslatorModule(nn.Module):
             self.error_model.register_buffer(name, tensor)
 
     def forward(self, input: Tensor) -> dict[str, Tensor]:
-        passes, source, target = self._passes, self._source, self._target
+        passes, source, target = self._predictor, self._source, self._target
         height, width = input.shape[2:]
-        scaled = (self._admitted(input[:, : source.channels]) - source.low) / source.span
+        scaled = (self._in_domain(input[:, : source.channels]) - source.low) / source.span
         right, below = (passes.tiling.padded_size(size) - size for size in (width, height))
         slabs = F.pad(scaled, (0, right, 0, below), mode="replicate")
-        if passes.views.slices > 1:
+        if passes.tta.slices > 1:
             around = torch.cat([slabs[:1], slabs, slabs[-1:]])
             slabs = torch.cat([around[:-2], slabs, around[2:]], 1)
-        maps = passes.look(self.generator, slabs, (0, 0))
-        if passes.views.slices > 1:
+        maps = passes.forward(self.generator, slabs, (0, 0))
+        if passes.tta.slices > 1:
             maps = {k: m.chunk(3, 1)[1] for k, m in maps.items()} | {"image": vote(maps["image"])}
         if finish := self._uncertainty:
             fitted = dict(self.error_model.named_buffers())
@@ -58,7 +58,7 @@ class TranslatorModule(nn.Module):
                 results[name] = values.repeat(1, 3, 1, 1) if target.grey_as_rgb else values
         return results
 
-    def _admitted(self, pixels: Tensor) -> Tensor:
+    def _in_domain(self, pixels: Tensor) -> Tensor:
         """Do on tensors what `Domain.converter` does to input in the right units."""
         source = self._source
         if source.scaling == "hounsfield":

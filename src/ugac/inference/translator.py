@@ -8,20 +8,19 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ugac.arrays import Array, Converted
-from ugac.arrays.disk import allocate
-from ugac.devices import pick_device
-from ugac.domain import DIRECTIONS, Direction, Domain
-from ugac.errors import UgacError
-from ugac.image import MAX_PIXELS, Image, Pixels, check_finite, check_size
-from ugac.inference.familiarity import Reference, is_flagged
+from ugac.data.normalization import DIRECTIONS, Direction, Domain, to_domain
+from ugac.data.resampling import resize_slices
 from ugac.inference.model_file import Model, ModelCard, model_path, read_model, write_model
 from ugac.inference.module import TranslatorModule
-from ugac.inference.passes import Maps, Passes, gathered
+from ugac.inference.ood import OodDetector, is_flagged
+from ugac.inference.tiling import Maps, TiledPredictor, gathered
 from ugac.inference.uncertainty import ErrorModel, Uncertainty
-from ugac.io.names import AnyPath
-from ugac.progress import Display
-from ugac.resampling import admit, resize_slices
+from ugac.io.arrays import Array, Converted, Pixels, allocate
+from ugac.io.image import MAX_PIXELS, Image, check_finite, check_size
+from ugac.io.paths import AnyPath
+from ugac.utils.devices import pick_device
+from ugac.utils.errors import UgacError
+from ugac.utils.progress import Display
 
 # The maps with the target's channels, and how each is rounded: intervals only ever widen.
 _IMAGES = {"image": np.rint, "lower": np.floor, "upper": np.ceil}
@@ -73,7 +72,7 @@ class Translator:
             raise UgacError(f"precision cannot be {precision!r}. Use {' or '.join(_PRECISIONS)}.")
         self.precision = precision
         self.device = where = pick_device(device)
-        self.views = model.card.views(passes)
+        self.tta = model.card.tta(passes)
         self.model = replace(
             model,
             generators={name: net.to(where).eval() for name, net in model.generators.items()},
@@ -102,16 +101,20 @@ class Translator:
 
     def module(self, *, reverse: bool = False) -> TranslatorModule:
         """Return one direction as a differentiable module on N×C×H×W tensors, on `device`."""
-        return TranslatorModule(self.passes(reverse=reverse), *self.domains(reverse=reverse)).eval()
+        return TranslatorModule(
+            self.predictor(reverse=reverse), *self.domains(reverse=reverse)
+        ).eval()
 
     def translate_image(
         self, image: Image, *, reverse: bool
     ) -> tuple[dict[str, Array], float | None]:
         """Return the maps to write for a file, on disk if large, and its unfamiliarity."""
         source, target = self.domains(reverse=reverse)
-        scaled = Converted(admit(image.pixels, source, image.grid, image.modality), source.scale)
+        scaled = Converted(
+            to_domain(image.pixels, source, image.grid, image.modality), source.scale
+        )
 
-        pieces = self.passes(reverse=reverse).pieces(scaled)
+        pieces = self.predictor(reverse=reverse).pieces(scaled)
         written = ((region, as_written(maps, target)) for region, maps in pieces)
         return {
             name: resize_slices(values, image.pixels.shape[1:3], labels=holds_labels(name, target))
@@ -120,15 +123,15 @@ class Translator:
 
     def images(self, slabs: Pixels, *, reverse: bool) -> Pixels:
         """Translate the middle slice of N×H×W×planes slabs, all in the networks' range."""
-        alone = replace(self.views, slices=1)
-        images = replace(self.passes(reverse=reverse), views=alone, finish=None)(slabs)["image"]
+        alone = replace(self.tta, slices=1)
+        images = replace(self.predictor(reverse=reverse), tta=alone, finish=None)(slabs)["image"]
         return np.split(images, self.card.slices, axis=3)[self.card.slices // 2]
 
-    def passes(self, *, reverse: bool) -> Passes:
+    def predictor(self, *, reverse: bool) -> TiledPredictor:
         """Return what makes all of a direction's maps, in the networks' range."""
         finish = self.uncertainty(reverse=reverse) if self.card.has_sigma else None
         generator = self.model.generators[self._direction(reverse)]
-        return Passes(generator, self.views, finish, dtype=_PRECISIONS[self.precision])
+        return TiledPredictor(generator, self.tta, finish, dtype=_PRECISIONS[self.precision])
 
     def uncertainty(self, *, reverse: bool) -> Uncertainty:
         return Uncertainty(
@@ -137,11 +140,11 @@ class Translator:
             self.model.error_models.get(self._direction(reverse)),
         )
 
-    def reference(self, *, reverse: bool) -> Reference | None:
-        return self.model.references.get(self._direction(reverse))
+    def ood_detector(self, *, reverse: bool) -> OodDetector | None:
+        return self.model.ood_detectors.get(self._direction(reverse))
 
     def _unfamiliarity(self, scaled: Array, reverse: bool) -> float | None:
-        reference = self.reference(reverse=reverse)
+        reference = self.ood_detector(reverse=reverse)
         return reference.unfamiliarity(scaled) if reference else None
 
     def _predict(self, array: ArrayLike, reverse: bool, *, volume: bool) -> Prediction:
@@ -170,11 +173,11 @@ class Translator:
         try:
             check_size(pixels.shape, MAX_PIXELS)
             check_finite(pixels)
-            scaled = Converted(admit(pixels, source), source.scale)
+            scaled = Converted(to_domain(pixels, source), source.scale)
         except UgacError as error:
             raise UgacError(f"the input {error}") from error
-        pieces = self.passes(reverse=reverse).pieces(scaled)
-        unknown = {"epistemic": self.views.passes == 1, "aleatoric": not self.card.heads}
+        pieces = self.predictor(reverse=reverse).pieces(scaled)
+        unknown = {"epistemic": self.tta.passes == 1, "aleatoric": not self.card.heads}
         known = ((at, {k: v for k, v in maps.items() if not unknown.get(k)}) for at, maps in pieces)
         in_units = ((region, _in_units(maps, target)) for region, maps in known)
         maps = {}
@@ -187,8 +190,8 @@ class Translator:
         """Return the source and the target domain."""
         return self.card.domains(self._direction(reverse))
 
-    def caution(self, display: Display) -> None:
-        for sentence in self.card.cautions:
+    def show_warnings(self, display: Display) -> None:
+        for sentence in self.card.warnings:
             display.say(f"Warning: {sentence}")
 
     def save(self, path: AnyPath) -> None:
@@ -241,5 +244,5 @@ def load(
         return Translator(
             read_model(model_path(Path(model))), device, passes, precision or "float32"
         )
-    passes = model.views.passes if passes is None else passes
+    passes = model.tta.passes if passes is None else passes
     return Translator(model.model, model.device.type, passes, precision or model.precision)

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ugac.inference.views import Tensors
+from ugac.inference.tta import Tensors
 
 _CUE_REACH = 4
-_LEAST_DEVIATION = 0.005  # of the range
-_MOST_DEVIATIONS = 5  # a cue further out counts as this, so that the fit is not extrapolated
-_LEAST_ROOT = 0.03
+_MIN_DEVIATION = 0.005  # of the range
+_MAX_DEVIATIONS = 5  # a cue further out counts as this, so that the fit is not extrapolated
+_MIN_ROOT = 0.03
 _PIXELS_AT_ONCE = 2**9  # their features stay in a CPU's cache
 
 
@@ -46,7 +46,7 @@ class ErrorModel:
 
     def _plain(self, cues: Tensor) -> Tensor:
         scores = (cues - self.centre[:, None]) / self.spread[:, None]
-        return F.pad(scores.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), (0, 0, 1, 0), value=1)
+        return F.pad(scores.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS), (0, 0, 1, 0), value=1)
 
     def _random(self, plain: Tensor) -> Tensor:
         return (self.mixing.T @ plain).relu_()
@@ -90,7 +90,7 @@ def scatter(root: Tensor, own_sigma: Tensor) -> Tensor:
 
     A few pairs tell the first only roughly, and the second holds on input unlike theirs.
     """
-    return root.clamp_min(_LEAST_ROOT) * (own_sigma + _LEAST_DEVIATION).sqrt()
+    return root.clamp_min(_MIN_ROOT) * (own_sigma + _MIN_DEVIATION).sqrt()
 
 
 def _cues(source: Tensor, maps: Tensors) -> Tensor:
@@ -105,7 +105,7 @@ def _cues(source: Tensor, maps: Tensors) -> Tensor:
     sizes = _box(torch.cat([detail.abs(), maps["epistemic"], maps["aleatoric"]], 1), 1)
     filled = _box((10 * greys[:, :1]).tanh(), 1)  # tells the distance from an empty background
     wide, wide_doubt = _box(torch.cat([near, filled, sizes[:, -1:]], 1), 3).tensor_split([-1], 1)
-    logarithms = (torch.cat([maps["aleatoric"], sizes, wide_doubt], 1) + _LEAST_DEVIATION).log()
+    logarithms = (torch.cat([maps["aleatoric"], sizes, wide_doubt], 1) + _MIN_DEVIATION).log()
     colours = [image for image in images if image.shape[1] > 1]
     return torch.cat([greys, near, detail, wide, logarithms, *colours], 1)
 

@@ -11,15 +11,14 @@ import nibabel
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from ugac.arrays import Array, bands
-from ugac.arrays.disk import allocate, rearranged, stored
-from ugac.errors import CUT_SHORT, UgacError
-from ugac.image import MAX_PIXELS, Content, Image, as_numbers, check_size
-from ugac.io.anatomy import Axes
-from ugac.io.atomic import replacing
-from ugac.io.names import suffix_of, with_suffix
+from ugac.io.arrays import Array, allocate, bands, rearranged, stored
+from ugac.io.geometry import Axes
+from ugac.io.image import MAX_PIXELS, Content, Image, as_numbers, check_size
+from ugac.io.outputs import replacing
+from ugac.io.paths import suffix_of, with_suffix
+from ugac.utils.errors import CUT_SHORT, UgacError
 
-_MOST_GZIP_RATIO = 1040
+_MAX_GZIP_RATIO = 1040
 _MM_PER_UNIT = {1: 1000, 3: 0.001}  # metres and microns; others are taken as millimetres
 _RAS_TO_DICOM = (-1, -1, 1)
 
@@ -30,7 +29,7 @@ def read(path: Path) -> Image:
         raise UgacError("holds surface or connectivity data (CIFTI), not a volume. Remove it.")
     compressed = path.name.lower().endswith(".gz")
     with gzip.open(path) if compressed else path.open("rb") as stream:
-        image = _read(path, kind.from_stream(stream), _MOST_GZIP_RATIO if compressed else 1)
+        image = _read(path, kind.from_stream(stream), _MAX_GZIP_RATIO if compressed else 1)
         while compressed and stream.read(2**20):  # gzip checks its sum only at the very end
             pass
     return image

@@ -23,14 +23,13 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.PpmImagePlugin import PpmImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
-from ugac.arrays import Array, whole
-from ugac.errors import UgacError
-from ugac.image import Content, Image, Pixels, check_size
-from ugac.io.alpha import over_black
-from ugac.io.atomic import write_bytes
-from ugac.io.names import FORMATS, suffix_of, with_suffix
-from ugac.io.orientation import Resolution, upright, upright_resolution
-from ugac.io.tiff_writer import TiffWriter
+from ugac.io.arrays import Array, Pixels, whole
+from ugac.io.geometry import Resolution, upright, upright_resolution
+from ugac.io.image import Content, Image, check_size, over_black
+from ugac.io.outputs import write_bytes
+from ugac.io.paths import FORMATS, suffix_of, with_suffix
+from ugac.io.tiff import TiffWriter
+from ugac.utils.errors import UgacError
 
 # Opened through each format's class, since `Image.open` has a lower size limit of its own.
 _SIGNATURES: dict[tuple[bytes, ...], tuple[str, type[ImageFile]]] = {

@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image as Canvas
 from PIL import ImageDraw, ImageFont
 
-from ugac.image import Pixels, with_channels
+from ugac.io.arrays import Pixels
+from ugac.io.image import with_channels
 from ugac.io.pictures import write_png
 
 _CELL_SIDE = 128  # smaller pictures are enlarged towards this

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from ugac.io.tables import file_cell, write_table
+from ugac.io.outputs import file_cell, write_table
 
 IMAGES, SIGMA, SUMMARY = "images", "sigma", "summary.csv"
 BOUNDS = "lower", "upper"

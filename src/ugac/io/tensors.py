@@ -9,8 +9,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from ugac.errors import UgacError
-from ugac.io.atomic import write_bytes
+from ugac.io.outputs import write_bytes
+from ugac.utils.errors import UgacError
 
 _HEADER_KEY = "ugac"
 

@@ -1,7 +1,13 @@
-"""Reading TIFF files of any size: pictures, stacks, ImageJ hyperstacks, OME-TIFF and slides."""
+"""TIFF files of any size: pictures, stacks, ImageJ hyperstacks, OME-TIFF and slides.
+
+They are written piece by piece, in the layout and with the scale of the one that was read.
+"""
 
 import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 from xml.etree import ElementTree
@@ -10,19 +16,32 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
-from ugac.arrays import Converted
-from ugac.arrays.disk import DiskArray, Writable, allocate, rearranged
-from ugac.errors import CUT_SHORT, UgacError
-from ugac.image import MAX_PIXELS, Image, Pixels, as_numbers, check_size
-from ugac.io.alpha import over_black
-from ugac.io.names import suffix_of
-from ugac.io.numpy_file import MOST_UNNAMED_CHANNELS
-from ugac.io.orientation import upright, upright_resolution
-from ugac.io.tiff_writer import CHANNEL_AXES, TiffWriter
+from ugac.io.arrays import (
+    ALL,
+    Array,
+    Converted,
+    DiskArray,
+    Pixels,
+    Writable,
+    allocate,
+    in_file_order,
+    rearranged,
+)
+from ugac.io.geometry import Resolution, upright, upright_resolution
+from ugac.io.image import MAX_PIXELS, Content, Image, as_numbers, check_size, over_black
+from ugac.io.npy import MAX_UNNAMED_CHANNELS
+from ugac.io.outputs import replacing
+from ugac.io.paths import suffix_of, with_suffix
+from ugac.utils.errors import CUT_SHORT, UgacError
 
 _SLIDE_EXTRAS = ("thumbnail", "label", "macro", "map", "overview")
 _IMAGEJ_SCALE = ("unit", "yunit", "zunit", "spacing", "finterval", "tunit")
 _MICRONS_PER_CM = 1e4
+
+CHANNEL_AXES = "C", "S"
+_TILE = 256
+_MAX_CLASSIC_BYTES = 2**32 - 2**26  # BigTIFF above this
+_IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 
 
 def read(path: Path) -> Image:
@@ -86,7 +105,7 @@ def _main_series(file: tifffile.TiffFile) -> tuple[list[Any], dict[str, int]]:
         return [first, *others], {"I": len(others) + 1, **sizes}
     axes = first.axes
     # That is how tifffile saves an array with its channels last, unless it is told otherwise.
-    if axes.endswith("QYX") and first.shape[-1] <= min(MOST_UNNAMED_CHANNELS, first.shape[-3] // 2):
+    if axes.endswith("QYX") and first.shape[-1] <= min(MAX_UNNAMED_CHANNELS, first.shape[-3] // 2):
         axes = axes[:-3] + "YXS"
     names = (f"Q{index}" if axis == "Q" else axis for index, axis in enumerate(axes))
     return [first], dict(zip(names, first.shape, strict=True))
@@ -197,3 +216,94 @@ class _Shown:
             palette = self._colormap >> 8 if self._colormap.max() > 255 else self._colormap
             pixels = palette.T.astype(np.uint8)[samples[..., 0].astype(np.intp)]
         return pixels if alpha is None else over_black(pixels, alpha)
+
+
+@dataclass(frozen=True)
+class TiffWriter:
+    suffix: str = ".tif"
+    resolution: Resolution = None
+    resolution_unit: int = 2  # TIFF's code: 1 for none, 2 for the inch, 3 for the centimetre
+    dialect: Literal["plain", "imagej", "ome"] = "plain"
+    scale: Mapping[str, Any] = field(default_factory=dict)  # the dialect's spacings and units
+    planes: Mapping[str, int] = field(default_factory=dict)  # the axes before Y, with their sizes
+    tiled: bool = False
+    compressed: bool = False
+
+    def write_image(
+        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
+    ) -> None:
+        self._write(with_suffix(stem, self.suffix), pixels)
+
+    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
+        self._write(self.sigma_files(stem)[0], pixels)
+
+    def sigma_files(self, stem: Path) -> list[Path]:
+        return [with_suffix(stem, ".tif")]
+
+    def _write(self, path: Path, pixels: Array) -> None:
+        imagej = self.dialect == "imagej"
+        if imagej and pixels.dtype.name not in _IMAGEJ_TYPES:
+            pixels = Converted(pixels, lambda values: values.astype(np.float32))
+        _, height, width, channels = pixels.shape
+        sizes = self._leading_axes(pixels)
+        planes = _plane_order(sizes)
+        sizes |= {"Y": height, "X": width} | ({} if planes or channels == 1 else {"S": channels})
+        options: dict[str, Any] = {
+            "shape": tuple(sizes.values()),
+            "dtype": pixels.dtype,
+            "photometric": "rgb" if channels == 3 and "S" in sizes else "minisblack",
+            "planarconfig": ("separate" if planes else "contig") if "S" in sizes else None,
+            "resolution": self.resolution,
+            "resolutionunit": self.resolution_unit if self.resolution else None,
+            "metadata": {"axes": "".join(axis[0] for axis in sizes), **self.scale},
+        }
+        big = math.prod(pixels.shape) * pixels.dtype.itemsize > _MAX_CLASSIC_BYTES
+        with replacing(path) as file:
+            dialect = {"imagej": imagej, "ome": self.dialect == "ome", "bigtiff": big}
+            with tifffile.TiffWriter(file, **dialect) as tiff:  # type: ignore[arg-type]
+                if self.tiled:
+                    if self.compressed:
+                        options |= {"compression": "zlib", "compressionargs": {"level": 1}}
+                    tiles = _tiles(pixels, planes)
+                    tiff.write(tiles, tile=(_TILE, _TILE), buffersize=2**24, **options)
+                    return
+                place = tiff.write(returnoffset=True, **options)
+            assert place
+            file.seek(place[0])
+            for band in in_file_order(pixels, planes):
+                file.write(band.tobytes())
+
+    def _leading_axes(self, pixels: Array) -> dict[str, int]:
+        """Return the source's axes before Y, with the channels of `pixels` in place of its own."""
+        depth, _, _, channels = pixels.shape
+        own = next((axis for axis in self.planes if axis in CHANNEL_AXES), None)
+        sizes = {a: n for a, n in self.planes.items() if a not in CHANNEL_AXES or a == own}
+        sizes = sizes or ({"Q": depth} if depth > 1 else {})
+        rgb = (channels, pixels.dtype.name) == (3, "uint8")
+        if self.dialect == "imagej" and own != "C" and not rgb:  # its only samples are 8-bit RGB
+            own = "C"
+        if own:
+            sizes[own] = channels
+        return {axis: size for axis, size in sizes.items() if axis != own or channels > 1}
+
+
+def _plane_order(sizes: Mapping[str, int]) -> list[tuple[int, int]] | None:
+    """Return each plane's slice and channel; None where the channels are interleaved."""
+    channel = next((i for i, axis in enumerate(sizes) if axis in CHANNEL_AXES), None)
+    if channel is None:
+        return None
+    shape = list(sizes.values())
+    count = shape.pop(channel)
+    numbers = np.moveaxis(np.arange(math.prod(shape) * count).reshape(*shape, count), -1, channel)
+    return [divmod(number, count) for number in numbers.ravel().tolist()]
+
+
+def _tiles(pixels: Array, planes: list[tuple[int, int]] | None) -> Iterator[Pixels]:
+    depth, height, width, _ = pixels.shape
+    chosen = [(z, slice(c, c + 1)) for z, c in planes or ()] or [(z, ALL) for z in range(depth)]
+    for (z, plane), top in product(chosen, range(0, height, _TILE)):
+        # Several tiles at a time, since each read maps the file anew.
+        for start in range(0, width, 16 * _TILE):
+            region = slice(z, z + 1), slice(top, top + _TILE), slice(start, start + 16 * _TILE)
+            run = pixels[region][0, ..., plane]
+            yield from np.hsplit(run, range(_TILE, run.shape[1], _TILE))

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from ugac.errors import UgacError
+from ugac.utils.errors import UgacError
 
 
 class _Loader(yaml.SafeLoader):

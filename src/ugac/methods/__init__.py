@@ -1,6 +1,5 @@
 """The methods, by name."""
 
-from ugac.errors import UgacError
 from ugac.methods.base import Method
 from ugac.methods.cut import Cut, FastCut
 from ugac.methods.cyclegan import CycleGan, GuessCycleGan, NoisyCycleGan
@@ -9,6 +8,7 @@ from ugac.methods.gcgan import GcGan
 from ugac.methods.ugac import Ugac
 from ugac.methods.ugac_plus import UgacPlus
 from ugac.methods.unit import Unit
+from ugac.utils.errors import UgacError
 
 METHODS: dict[str, type[Method]] = {
     "ugac-plus": UgacPlus,

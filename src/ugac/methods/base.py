@@ -1,4 +1,4 @@
-"""What the trainer asks of a method."""
+"""What the trainer asks of a method, and what several methods share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -7,15 +7,20 @@ from typing import Any, ClassVar, Literal, NamedTuple, cast
 
 from torch import Tensor, nn
 
-from ugac.domain import DIRECTIONS, Direction
+from ugac.data.normalization import DIRECTIONS, Direction
 from ugac.nets import DiscriminatorSettings, GeneratorSettings
 from ugac.nets.discriminators import Discriminator
 from ugac.nets.generator import Generator, Slab
-from ugac.settings import Settings
+from ugac.utils.errors import UgacError
+from ugac.utils.settings import Settings
 
 Tensors = dict[str, Tensor]
 Preset = Literal["scan", "photo", "paper"]
 Size = Literal["small", "full"]
+
+# The authors' images span [−1, 1] and ours [0, 1]. Their weights and noise levels keep their
+# published values, so distances are scaled by this, and noise by its inverse.
+SPAN = 2
 
 
 class Batch(NamedTuple):
@@ -28,16 +33,16 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class NetworkSpec:
     """What a method builds its networks from."""
 
     a: Slab
     b: Slab
     generator: GeneratorSettings
     discriminator: DiscriminatorSettings
-    side: int  # of the training windows
+    crop: int  # the side of the training windows
     batch: int
-    calibrated: tuple[bool, bool] = (False, False)  # whether A's and B's units are
+    quantitative: tuple[bool, bool] = (False, False)  # whether A's and B's units are physical
 
 
 class Method(nn.Module, ABC):
@@ -60,7 +65,7 @@ class Method(nn.Module, ABC):
     replayed: dict[str, Slab]  # outputs that the discriminators see mixed with past ones
 
     @abstractmethod
-    def __init__(self, blueprint: Blueprint, loss: Any) -> None:
+    def __init__(self, spec: NetworkSpec, loss: Any) -> None:
         super().__init__()
 
     @staticmethod
@@ -97,3 +102,70 @@ class Method(nn.Module, ABC):
 
     def discriminator(self, name: str) -> Discriminator:
         return cast(Discriminator, self.discriminators[name])
+
+
+class BidirectionalMethod(Method):
+    discriminator_weight: ClassVar[float] = 1.0
+
+    def __init__(self, spec: NetworkSpec) -> None:
+        nn.Module.__init__(self)
+        a, b = spec.a, spec.b
+        self.generators = nn.ModuleDict(
+            {
+                "a_to_b": spec.generator.build(a, b, heads=self.heads),
+                "b_to_a": spec.generator.build(b, a, heads=self.heads),
+            }
+        )
+        self.discriminators = nn.ModuleDict(
+            {
+                "a": spec.discriminator.build(a, spec.crop),
+                "b": spec.discriminator.build(b, spec.crop),
+            }
+        )
+        self.replayed = {"fake_a": a, "fake_b": b}
+
+    def generate(self, batch: Batch) -> Tensors:
+        return {
+            "fake_b": self.generators["a_to_b"](batch.a).mean,
+            "fake_a": self.generators["b_to_a"](batch.b).mean,
+        }
+
+    def adversarial_loss(self, out: Tensors) -> Tensor:
+        a, b = self.discriminator("a"), self.discriminator("b")
+        return a.loss(out["fake_a"], 1) + b.loss(out["fake_b"], 1)
+
+    def discriminator_losses(self, batch: Batch, out: Tensors) -> Tensors:
+        a, b = self.discriminator("a"), self.discriminator("b")
+        return {
+            "discriminator_a": self.discriminator_weight
+            * a.discriminator_loss(batch.a, out["fake_a"]),
+            "discriminator_b": self.discriminator_weight
+            * b.discriminator_loss(batch.b, out["fake_b"]),
+        }
+
+
+def l1(first: Tensor, second: Tensor) -> Tensor:
+    return SPAN * (first - second).abs().mean()
+
+
+def require_equal_channels(spec: NetworkSpec) -> None:
+    if spec.a != spec.b:
+        raise UgacError(
+            f"the identity term needs equal channels, but A has {spec.a.channels} and B has "
+            f"{spec.b.channels}. Leave loss.identity_weight at 0."
+        )
+
+
+def authors_setup(size: Size) -> dict[str, Any]:
+    """Return ResNet-9, its PatchGAN and its optimizer; the small size learns in fewer steps."""
+    small = size == "small"
+    return {
+        "generator.kind": "resnet",
+        "discriminator.init": "normal",
+        "data.batch": 2 if small else 1,
+        "pool": 50,
+        "optimizer.rate": 1.5e-3 if small else 2e-4,
+        "optimizer.betas": (0.5, 0.999),
+        "optimizer.schedule": "linear",
+        "optimizer.warmup_steps": 100 if small else 0,
+    }

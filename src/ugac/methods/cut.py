@@ -6,10 +6,9 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
-from ugac.methods.base import Batch, Blueprint, Method, Preset, Size, Tensors
-from ugac.methods.baseline import authors_setup
+from ugac.methods.base import Batch, Method, NetworkSpec, Preset, Size, Tensors, authors_setup
 from ugac.nets.layers import initialize
-from ugac.settings import Settings
+from ugac.utils.settings import Settings
 
 
 class CutLoss(Settings):
@@ -39,16 +38,16 @@ class Cut(Method):
     searched = ("contrast_weight",)
     discriminator_first = True
 
-    def __init__(self, blueprint: Blueprint, loss: CutLoss) -> None:
+    def __init__(self, spec: NetworkSpec, loss: CutLoss) -> None:
         nn.Module.__init__(self)
         self.loss = loss
-        self.source, b = blueprint.a, blueprint.b
-        generator = blueprint.generator.build(self.source, b, heads=False)
+        self.source, b = spec.a, spec.b
+        generator = spec.generator.build(self.source, b, heads=False)
         projections = [Projection(width, loss.projection_width) for width in generator.tap_widths]
         self.generators = nn.ModuleDict(
             {"a_to_b": generator, "projections": nn.ModuleList(projections)}
         )
-        self.discriminators = nn.ModuleDict({"b": blueprint.discriminator.build(b, blueprint.side)})
+        self.discriminators = nn.ModuleDict({"b": spec.discriminator.build(b, spec.crop)})
         self.replayed = {"fake_b": b}
 
     @staticmethod
@@ -87,7 +86,10 @@ class Cut(Method):
         return terms
 
     def discriminator_losses(self, batch: Batch, out: Tensors) -> Tensors:
-        return {"discriminator_b": self.discriminator("b").judging_loss(batch.b, out["fake_b"]) / 2}
+        return {
+            "discriminator_b": self.discriminator("b").discriminator_loss(batch.b, out["fake_b"])
+            / 2
+        }
 
     def _contrast(self, source: Tensor, output: Tensor, mirrored: Tensor | None) -> Tensor:
         """Return PatchNCE: the cross-entropy of finding each output patch among its source's."""

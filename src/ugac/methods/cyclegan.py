@@ -6,11 +6,20 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from ugac.methods.base import Batch, Blueprint, Preset, Size, Tensors
-from ugac.methods.baseline import SPAN, authors_setup, l1, require_equal_channels
-from ugac.methods.two_way import TwoWay
+from ugac.methods.base import (
+    SPAN,
+    Batch,
+    BidirectionalMethod,
+    NetworkSpec,
+    Preset,
+    Size,
+    Tensors,
+    authors_setup,
+    l1,
+    require_equal_channels,
+)
 from ugac.nets.generator import Slab
-from ugac.settings import Settings
+from ugac.utils.settings import Settings
 
 
 class CycleGanLoss(Settings):
@@ -26,16 +35,16 @@ class GuessLoss(CycleGanLoss):
     guess_weight: NonNegativeFloat = 2.0
 
 
-class CycleGan(TwoWay):
+class CycleGan(BidirectionalMethod):
     Loss = CycleGanLoss
     searched: ClassVar[tuple[str, ...]] = ("cycle_weight", "identity_weight")
-    judging_weight = 0.5
+    discriminator_weight = 0.5
 
-    def __init__(self, blueprint: Blueprint, loss: CycleGanLoss) -> None:
-        super().__init__(blueprint)
+    def __init__(self, spec: NetworkSpec, loss: CycleGanLoss) -> None:
+        super().__init__(spec)
         self.loss = loss
         if loss.identity_weight:
-            require_equal_channels(blueprint)
+            require_equal_channels(spec)
 
     @staticmethod
     def defaults(preset: Preset, size: Size) -> dict[str, Any]:
@@ -88,11 +97,11 @@ class GuessCycleGan(CycleGan):
     searched = (*CycleGan.searched, "guess_weight")
     loss: GuessLoss
 
-    def __init__(self, blueprint: Blueprint, loss: GuessLoss) -> None:
-        super().__init__(blueprint, loss)
-        for name, slab in (("guess_a", blueprint.a), ("guess_b", blueprint.b)):
+    def __init__(self, spec: NetworkSpec, loss: GuessLoss) -> None:
+        super().__init__(spec, loss)
+        for name, slab in (("guess_a", spec.a), ("guess_b", spec.b)):
             both = Slab(2 * slab.channels, slab.slices)
-            self.discriminators[name] = blueprint.discriminator.build(both, blueprint.side)
+            self.discriminators[name] = spec.discriminator.build(both, spec.crop)
 
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
         a = self._guess("guess_a", batch.a, out["back_a"], fooling=True)

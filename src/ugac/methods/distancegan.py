@@ -7,13 +7,19 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from ugac.errors import UgacError
-from ugac.methods.base import Batch, Blueprint, Preset, Size, Tensors
-from ugac.methods.baseline import authors_setup
-from ugac.methods.two_way import TwoWay
-from ugac.settings import Settings
+from ugac.methods.base import (
+    Batch,
+    BidirectionalMethod,
+    NetworkSpec,
+    Preset,
+    Size,
+    Tensors,
+    authors_setup,
+)
+from ugac.utils.errors import UgacError
+from ugac.utils.settings import Settings
 
-_LEAST_DEVIATION = 1e-3  # two images have a single distance
+_MIN_DEVIATION = 1e-3  # two images have a single distance
 
 
 class DistanceLoss(Settings):
@@ -21,15 +27,15 @@ class DistanceLoss(Settings):
     self_distance: bool = False  # between each image's halves, rather than between images
 
 
-class DistanceGan(TwoWay):
+class DistanceGan(BidirectionalMethod):
     Loss = DistanceLoss
     searched = ("distance_weight",)
-    judging_weight = 0.5
+    discriminator_weight = 0.5
     moments: Tensor  # a row for A and one for B: the real distances' mean and deviation
 
-    def __init__(self, blueprint: Blueprint, loss: DistanceLoss) -> None:
-        super().__init__(blueprint)
-        if blueprint.batch < 2 and not loss.self_distance:
+    def __init__(self, spec: NetworkSpec, loss: DistanceLoss) -> None:
+        super().__init__(spec)
+        if spec.batch < 2 and not loss.self_distance:
             raise UgacError(
                 "distancegan compares the images of a batch. "
                 "Raise data.batch to 2, or set loss.self_distance=true."
@@ -44,7 +50,7 @@ class DistanceGan(TwoWay):
     def observe(self, sample: Callable[[], tuple[Tensor, Tensor]]) -> None:
         for row, images in zip(self.moments, sample(), strict=True):
             deviation, mean = torch.std_mean(self._distances(images), correction=0)
-            row.copy_(torch.stack([mean, deviation.clamp_min(_LEAST_DEVIATION)]))
+            row.copy_(torch.stack([mean, deviation.clamp_min(_MIN_DEVIATION)]))
 
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
         to_b = self._standardized(batch.a, 0) - self._standardized(out["fake_b"], 1)

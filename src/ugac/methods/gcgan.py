@@ -5,9 +5,18 @@ from typing import Any, Literal
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from ugac.methods.base import Batch, Blueprint, Method, Preset, Size, Tensors
-from ugac.methods.baseline import authors_setup, l1, require_equal_channels
-from ugac.settings import Settings
+from ugac.methods.base import (
+    Batch,
+    Method,
+    NetworkSpec,
+    Preset,
+    Size,
+    Tensors,
+    authors_setup,
+    l1,
+    require_equal_channels,
+)
+from ugac.utils.settings import Settings
 
 
 class GcGanLoss(Settings):
@@ -20,15 +29,15 @@ class GcGan(Method):
     Loss = GcGanLoss
     searched = ("geometry_weight", "identity_weight")
 
-    def __init__(self, blueprint: Blueprint, loss: GcGanLoss) -> None:
+    def __init__(self, spec: NetworkSpec, loss: GcGanLoss) -> None:
         nn.Module.__init__(self)
         if loss.identity_weight:
-            require_equal_channels(blueprint)
+            require_equal_channels(spec)
         self.loss = loss
-        a, b = blueprint.a, blueprint.b
-        self.generators = nn.ModuleDict({"a_to_b": blueprint.generator.build(a, b, heads=False)})
+        a, b = spec.a, spec.b
+        self.generators = nn.ModuleDict({"a_to_b": spec.generator.build(a, b, heads=False)})
         self.discriminators = nn.ModuleDict(
-            {name: blueprint.discriminator.build(b, blueprint.side) for name in ("b", "turned")}
+            {name: spec.discriminator.build(b, spec.crop) for name in ("b", "turned")}
         )
         self.replayed = {"fake_b": b, "fake_turned": b}
 
@@ -46,10 +55,10 @@ class GcGan(Method):
         fake, turned = out["fake_b"], out["fake_turned"]
         expected = self._turn(fake)
         geometry = l1(expected, turned.detach()) + l1(turned, expected.detach())
-        upright_judge, turned_judge = self.discriminator("b"), self.discriminator("turned")
+        upright, rotated = self.discriminator("b"), self.discriminator("turned")
         terms = {
             "geometry": self.loss.geometry_weight * geometry,
-            "adversarial": upright_judge.loss(fake, 1) + turned_judge.loss(turned, 1),
+            "adversarial": upright.loss(fake, 1) + rotated.loss(turned, 1),
         }
         if self.loss.identity_weight:
             identity = l1(out["same_b"], batch.b) + l1(out["same_turned"], self._turn(batch.b))
@@ -57,8 +66,10 @@ class GcGan(Method):
         return terms
 
     def discriminator_losses(self, batch: Batch, out: Tensors) -> Tensors:
-        upright = self.discriminator("b").judging_loss(batch.b, out["fake_b"])
-        turned = self.discriminator("turned").judging_loss(self._turn(batch.b), out["fake_turned"])
+        upright = self.discriminator("b").discriminator_loss(batch.b, out["fake_b"])
+        turned = self.discriminator("turned").discriminator_loss(
+            self._turn(batch.b), out["fake_turned"]
+        )
         return {"discriminator_b": upright / 2, "discriminator_turned": turned / 2}
 
     def _turn(self, images: Tensor) -> Tensor:

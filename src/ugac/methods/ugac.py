@@ -4,9 +4,8 @@ from typing import Any
 
 from pydantic import NonNegativeFloat
 
-from ugac.methods.base import Batch, Blueprint, Preset, Size, Tensors
-from ugac.methods.two_way import TwoWay
-from ugac.settings import Settings
+from ugac.methods.base import Batch, BidirectionalMethod, NetworkSpec, Preset, Size, Tensors
+from ugac.utils.settings import Settings
 
 
 class UgacLoss(Settings):
@@ -14,13 +13,13 @@ class UgacLoss(Settings):
     adversarial_weight: NonNegativeFloat = 2.0
 
 
-class Ugac(TwoWay):
+class Ugac(BidirectionalMethod):
     Loss = UgacLoss
     heads = True
     searched = ("cycle_weight",)
 
-    def __init__(self, blueprint: Blueprint, loss: UgacLoss) -> None:
-        super().__init__(blueprint)
+    def __init__(self, spec: NetworkSpec, loss: UgacLoss) -> None:
+        super().__init__(spec)
         self.loss = loss
 
     @staticmethod

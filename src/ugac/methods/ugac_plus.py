@@ -7,16 +7,13 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
-from ugac.data.augmentation import mirror, per_image
-from ugac.data.corruptions import corrupt
-from ugac.domain import DIRECTIONS, Direction
-from ugac.methods.base import Batch, Blueprint, Preset, Size, Tensors
-from ugac.methods.two_way import TwoWay
-from ugac.metrics.information import mutual_information
-from ugac.settings import Settings
+from ugac.data.augmentation import corrupt, mirror, per_image
+from ugac.data.normalization import DIRECTIONS, Direction
+from ugac.methods.base import Batch, BidirectionalMethod, NetworkSpec, Preset, Size, Tensors
+from ugac.utils.settings import Settings
 
 _CORRUPTED_PAIRS = 0.3
-_LEAST_BRIGHTNESS_SPREAD = 0.02
+_MIN_BRIGHTNESS_SPREAD = 0.02
 _BURST_STEPS = 400
 _NETWORKS = {  # each level's width and blocks
     ("scan", "small"): ((32, 64), (1, 2)),
@@ -24,6 +21,9 @@ _NETWORKS = {  # each level's width and blocks
     ("photo", "small"): ((32, 64, 96), (1, 1, 2)),
     ("photo", "full"): ((64, 128, 256), (1, 1, 3)),
 }
+
+_GREY_LEVELS = 16
+_GREY_LEVEL_WIDTH = 1 / 30
 
 
 class UgacPlusLoss(Settings):
@@ -50,16 +50,16 @@ class UgacPlusLoss(Settings):
     mirror_vertical: bool = False
 
 
-class UgacPlus(TwoWay):
+class UgacPlus(BidirectionalMethod):
     Loss = UgacPlusLoss
     heads = True
     # Rician noise is nearly Gaussian, and to a local generator a bias field is a gain.
     imitates = ("gaussian", "uniform", "impulse", "rician", "bias")
 
-    def __init__(self, blueprint: Blueprint, loss: UgacPlusLoss) -> None:
-        super().__init__(blueprint)
+    def __init__(self, spec: NetworkSpec, loss: UgacPlusLoss) -> None:
+        super().__init__(spec)
         self.loss = loss
-        self.calibrated = dict(zip(DIRECTIONS, blueprint.calibrated, strict=True))  # by the reader
+        self.quantitative = dict(zip(DIRECTIONS, spec.quantitative, strict=True))  # by the reader
         if loss.brightness_weight:  # for A and B: the mean and the deviation of windows' means
             self.brightness = torch.nn.Buffer(torch.ones(2, 2))
 
@@ -109,7 +109,7 @@ class UgacPlus(TwoWay):
     def observe(self, sample: Callable[[], tuple[Tensor, Tensor]]) -> None:
         if self.loss.brightness_weight:
             means = [windows.mean((1, 2, 3)) for windows in sample()]
-            usual = [(m.mean(), m.std().clamp_min(_LEAST_BRIGHTNESS_SPREAD)) for m in means]
+            usual = [(m.mean(), m.std().clamp_min(_MIN_BRIGHTNESS_SPREAD)) for m in means]
             self.brightness.copy_(torch.tensor(usual))
 
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
@@ -155,8 +155,8 @@ class UgacPlus(TwoWay):
 
     def _damage(self, direction: Direction, images: Tensor, share: float) -> Tensor:
         """Corrupt a share of the images, detached, so that nothing learns to anticipate it."""
-        chosen, calibrated = per_image(images) < share, self.calibrated[direction]
-        return torch.where(chosen, corrupt(images.detach(), calibrated=calibrated), images)
+        chosen, quantitative = per_image(images) < share, self.quantitative[direction]
+        return torch.where(chosen, corrupt(images.detach(), quantitative=quantitative), images)
 
     def _fit(self, direction: Direction, source: Tensor, target: Tensor) -> Tensor:
         return self.generators[direction](source).loss(target, balanced=True)
@@ -169,3 +169,23 @@ def _structure(source: Tensor, fake: Tensor) -> Tensor:
     """
     size = (fake.clamp_min(0).square().mean((1, 2, 3), keepdim=True) + 1e-4).sqrt()
     return mutual_information(source, fake * (size.detach() / size))
+
+
+def mutual_information(first: Tensor, second: Tensor) -> Tensor:
+    """Return the nats shared by the grey levels of two N×C×H×W batches in [0, 1], per image."""
+    with torch.autocast(first.device.type, enabled=False):
+        joint = _memberships(first) @ _memberships(second).mT / first[0, 0].numel()
+    return _entropy(joint.sum(1)) + _entropy(joint.sum(2)) - _entropy(joint.flatten(1))
+
+
+def _memberships(images: Tensor) -> Tensor:
+    """Return N×LEVELS×pixels soft assignments, which sum to one over the levels."""
+    grey = images.float().mean(1).clamp(0, 1).flatten(1)[:, None]
+    centres = torch.linspace(0, 1, _GREY_LEVELS, device=images.device)[:, None]
+    # Farther levels would get subnormal weights, which slow a CPU severalfold.
+    weights = (-0.5 * ((grey - centres) / _GREY_LEVEL_WIDTH).clamp(-6, 6).square()).exp()
+    return weights / weights.sum(1, keepdim=True)
+
+
+def _entropy(probabilities: Tensor) -> Tensor:
+    return -(probabilities * (probabilities + 1e-8).log()).sum(1)

@@ -6,12 +6,19 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from ugac.errors import UgacError
-from ugac.methods.base import Batch, Blueprint, Preset, Size, Tensors
-from ugac.methods.baseline import authors_setup, l1
-from ugac.methods.two_way import TwoWay
+from ugac.methods.base import (
+    Batch,
+    BidirectionalMethod,
+    NetworkSpec,
+    Preset,
+    Size,
+    Tensors,
+    authors_setup,
+    l1,
+)
 from ugac.nets.resnet import EncoderDecoder
-from ugac.settings import Settings
+from ugac.utils.errors import UgacError
+from ugac.utils.settings import Settings
 
 
 class UnitLoss(Settings):
@@ -20,7 +27,7 @@ class UnitLoss(Settings):
     latent_weight: NonNegativeFloat = 0.01
 
 
-class Unit(TwoWay):
+class Unit(BidirectionalMethod):
     """`a_to_b` holds A's encoder and B's decoder, so each translator ships as one network."""
 
     Loss = UnitLoss
@@ -29,13 +36,13 @@ class Unit(TwoWay):
     discriminator_first = True
     separate_passes = True
 
-    def __init__(self, blueprint: Blueprint, loss: UnitLoss) -> None:
-        if blueprint.generator.kind != "unit":
+    def __init__(self, spec: NetworkSpec, loss: UnitLoss) -> None:
+        if spec.generator.kind != "unit":
             raise UgacError(
                 "unit needs an encoder and a decoder for each domain, so it cannot take "
-                f"generator.kind {blueprint.generator.kind}. Leave that setting out."
+                f"generator.kind {spec.generator.kind}. Leave that setting out."
             )
-        super().__init__(blueprint)
+        super().__init__(spec)
         self.loss = loss
 
     @staticmethod

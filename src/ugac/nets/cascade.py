@@ -10,10 +10,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ugac.ggd import MIN_ALPHA, Estimate, bounded_estimate
 from ugac.nets.convolution import Conv
-from ugac.nets.generator import LEAST_ALPHA, Estimate, Generator, Slab, bounded_estimate
+from ugac.nets.generator import Generator, Slab
 from ugac.nets.layers import ChannelDropout
-from ugac.settings import Settings
+from ugac.utils.settings import Settings
 
 
 class CascadeSettings(Settings):
@@ -22,7 +23,7 @@ class CascadeSettings(Settings):
     length: int = Field(2, ge=1, le=8)
     transposed: bool = False
     dropout: float = Field(0.05, ge=0, lt=1)
-    least_alpha: float = Field(LEAST_ALPHA, gt=0)
+    least_alpha: float = Field(MIN_ALPHA, gt=0)
 
     def build(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
         return Cascade(source, target, self, heads)

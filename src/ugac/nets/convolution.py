@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _SLOW_KERNEL = torch.backends.cpu.get_cpu_capability() == "AVX2"
-_FEWEST_VALUES = 2**18  # in one image's map
-_FEWEST_CHANNELS = 64
+_MIN_VALUES = 2**18  # in one image's map
+_MIN_CHANNELS = 64
 _PATCHES_IN_A_BAND = 1024
 
 
@@ -34,9 +34,9 @@ class Conv(nn.Conv2d):
             and self.weight.requires_grad
             and x.device.type == "cpu"
             and not torch.is_autocast_enabled("cpu")
-            and min(self.in_channels, self.out_channels) >= _FEWEST_CHANNELS
+            and min(self.in_channels, self.out_channels) >= _MIN_CHANNELS
             and self.kernel_size[0] > 1
-            and x.numel() >= len(x) * _FEWEST_VALUES
+            and x.numel() >= len(x) * _MIN_VALUES
         )
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from ugac.nets.convolution import Conv
 from ugac.nets.generator import Slab
 from ugac.nets.layers import Blur, ImageNorm, Initialization, initialize
-from ugac.settings import Settings
+from ugac.utils.settings import Settings
 
 
 class Discriminator(nn.Module):
@@ -22,7 +22,7 @@ class Discriminator(nn.Module):
         """Return the mean squared distance of the scores from `target`, summed over scales."""
         return _least_squares(self(images), target)
 
-    def judging_loss(self, real: Tensor, fake: Tensor) -> Tensor:
+    def discriminator_loss(self, real: Tensor, fake: Tensor) -> Tensor:
         """Return the discriminator's own loss, unhalved."""
         if self.mixes_batch:
             return self.loss(real, 1) + self.loss(fake, 0)

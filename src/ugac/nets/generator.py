@@ -3,16 +3,12 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from ugac import ggd
 from ugac.nets.layers import ImageNorm
-
-LEAST_ALPHA = 0.001
 
 
 @dataclass(frozen=True)
@@ -27,55 +23,11 @@ class Slab:
         return self.slices * self.channels
 
 
-class Estimate(NamedTuple):
-    """A float32 translation: `mean` is N×planes×H×W, `alpha` and `beta` are N×slices×H×W.
-
-    A generator without heads has neither `alpha` nor `beta`.
-    """
-
-    mean: Tensor
-    alpha: Tensor | None = None
-    beta: Tensor | None = None
-
-    @property
-    def sigma(self) -> Tensor:
-        """Return the distribution's standard deviation."""
-        assert self.alpha is not None and self.beta is not None
-        return ggd.variance(self.alpha, self.beta).sqrt()
-
-    def loss(self, target: Tensor, *, balanced: bool = False) -> Tensor:
-        """Return the mean negative log-likelihood; a slice's channels share its α and β.
-
-        `balanced` weights each pixel by its detached α, which keeps the mean's gradient at the
-        size of an L1 loss however sure the network is.
-        """
-        assert self.alpha is not None and self.beta is not None
-        residual = (self.mean - target).unflatten(1, (self.alpha.shape[1], -1))
-        alpha, beta = self.alpha.unsqueeze(2), self.beta.unsqueeze(2)
-        loss = ggd.negative_log_likelihood(residual, alpha, beta)
-        return (loss * alpha.detach() if balanced else loss).mean()
-
-
-def bounded_estimate(
-    mean: Tensor, heads: Sequence[Tensor], least_alpha: float = LEAST_ALPHA
-) -> Estimate:
-    """Turn the two raw heads, if any, into α > `least_alpha` and 0.5 < β < 2.5; zero gives β = 1.
-
-    The paper's ReLU heads allow 1/α = 0 and β = 0, where σ is infinite and no gradient flows.
-    """
-    if not heads:
-        return Estimate(mean.float())
-    scale, shape = heads
-    alpha = least_alpha + 0.1 * F.softplus(scale.float())
-    beta = 0.5 + 2 * torch.sigmoid(shape.float() - 1.1)
-    return Estimate(mean.float(), alpha, beta)
-
-
 class Generator(nn.Module):
     """Maps an N×planes×H×W slab, nominally in [0, 1], to an `Estimate` of the same size."""
 
     stride: int  # H and W are multiples of this
-    least_side = 1  # and at least this
+    min_side = 1  # and at least this
     reach: int  # pixels of context that a tile needs on each side
     untiled_pixels = 0  # it takes so many whole, if memory allows, however far it reaches
     mixes_batch = False  # in training, an image's result depends on the others

@@ -8,10 +8,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ugac.nets.generator import Estimate, Generator, Slab
+from ugac.ggd import Estimate
+from ugac.nets.generator import Generator, Slab
 from ugac.nets.layers import AffineImageNorm
 from ugac.nets.resnet import Norm, instance_norm, resnet
-from ugac.settings import Settings
+from ugac.utils.settings import Settings
 
 # Batch norm comes as `affine` if it goes by each image, or else as `none`, folded into the weights.
 NormName = Literal["instance", "affine", "none"]
@@ -65,7 +66,7 @@ class Pix2PixUNet(Generator):
             )
             self.down.append(down.append(norm(inner)) if 0 < level < innermost else down)
             self.up.insert(0, up.append(norm(outer)) if level else up)
-        self.stride = self.least_side = 2**settings.levels
+        self.stride = self.min_side = 2**settings.levels
         self.reach, self.untiled_pixels = 2 * self.stride, _UNTILED_PIXELS
 
     def forward(self, x: Tensor) -> Estimate:

@@ -12,10 +12,11 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ugac.ggd import Estimate, bounded_estimate
 from ugac.nets.convolution import Conv
-from ugac.nets.generator import Estimate, Generator, Slab, bounded_estimate
+from ugac.nets.generator import Generator, Slab
 from ugac.nets.layers import Enlarge
-from ugac.settings import Settings
+from ugac.utils.settings import Settings
 
 
 class LocalSettings(Settings):

@@ -9,10 +9,11 @@ from typing import Literal
 from pydantic import Field
 from torch import Tensor, nn
 
+from ugac.ggd import Estimate, bounded_estimate
 from ugac.nets.convolution import Conv
-from ugac.nets.generator import Estimate, Generator, Slab, bounded_estimate
+from ugac.nets.generator import Generator, Slab
 from ugac.nets.layers import Blur, Enlarge, ImageNorm, Initialization, LayerNorm, initialize
-from ugac.settings import Settings
+from ugac.utils.settings import Settings
 
 Norm = Callable[[int], nn.Module]  # makes a layer for so many channels
 
@@ -117,7 +118,7 @@ class EncoderDecoder(Generator):
     """Works on [−1, 1] inside, and ends in a 7×7 convolution and tanh."""
 
     stride = 4
-    least_side = 8  # a single cell cannot be reflected
+    min_side = 8  # a single cell cannot be reflected
 
     def __init__(
         self,

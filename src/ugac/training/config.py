@@ -1,7 +1,8 @@
-"""Every setting of a run."""
+"""Every setting of a run, and reading those that a user gives."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
 
 from pydantic import (
     Field,
@@ -16,24 +17,28 @@ from pydantic import (
 from torch import Tensor
 
 from ugac.data.augmentation import augment
-from ugac.domain import Scaling
-from ugac.errors import UgacError, listing
+from ugac.data.dataset import Scalings
+from ugac.data.normalization import Scaling
+from ugac.io.yaml_file import read_yaml
 from ugac.methods import method_named
 from ugac.methods.base import Preset, Size
 from ugac.nets import DiscriminatorSettings, GeneratorSettings
 from ugac.nets.discriminators import PatchGANSettings
-from ugac.settings import Settings
 from ugac.training.optimizer import OptimizerSettings
+from ugac.utils.errors import UgacError, listing
+from ugac.utils.settings import Settings
 
-LEAST_CROP = 32  # below this the discriminator has no patch to score
+MIN_CROP = 32  # below this the discriminator has no patch to score
 CROP_MULTIPLE = 16  # the largest stride of any generator
-MOST_BATCH = 1024
-MOST_STEPS = 10**8
+MAX_BATCH = 1024
+MAX_STEPS = 10**8
+
+_LENGTH_KEYS = {"steps", "minutes"}
 
 
 class DataSettings(Settings):
-    crop: int = Field(ge=LEAST_CROP, le=2048, multiple_of=CROP_MULTIPLE)
-    batch: int = Field(4, ge=1, le=MOST_BATCH)
+    crop: int = Field(ge=MIN_CROP, le=2048, multiple_of=CROP_MULTIPLE)
+    batch: int = Field(4, ge=1, le=MAX_BATCH)
     zoom: float = Field(0.0, ge=0, le=1)
     flip_horizontal: bool = True
     flip_vertical: bool = True
@@ -66,7 +71,7 @@ class RunConfig(Settings):
     preset: Preset
     size: Size
     seed: int = Field(0, ge=0, lt=2**32)
-    steps: int = Field(ge=1, le=MOST_STEPS)
+    steps: int = Field(ge=1, le=MAX_STEPS)
     minutes: PositiveFloat | None = None  # what `steps` was measured from
     swap: StrictBool = False  # the data's B is the model's A
     data: DataSettings
@@ -76,7 +81,7 @@ class RunConfig(Settings):
     dither: float = Field(0.0, ge=0, le=1)
     gain_doubt: bool = False
     contrast: Literal["free", "auto", "kept", "reversed"] = "free"
-    trial_steps: int = Field(300, ge=1, le=MOST_STEPS)
+    trial_steps: int = Field(300, ge=1, le=MAX_STEPS)
     keep_best: bool = False
     pool: int = Field(20, ge=0, le=1000)
     loss: SerializeAsAny[Settings] = Field(default={}, validate_default=True)
@@ -151,3 +156,41 @@ def _explain(error: Mapping[str, Any]) -> str:
     if error["type"] == "union_tag_invalid":
         return f"{key}.kind cannot be {error['ctx']['tag']!r}: use {error['ctx']['expected_tags']}."
     return f"{key} cannot be {error['input']!r}: {error['msg'][0].lower()}{error['msg'][1:]}."
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """Return a YAML file's settings under dotted keys."""
+    tree = read_yaml(path)
+    if not isinstance(tree, dict | None):
+        raise UgacError(f"{path}: holds no settings. Write one 'key: value' on each line.")
+    return flatten(tree or {})
+
+
+def scalings(overrides: Mapping[str, Any]) -> Scalings:
+    """Return the two settings that are needed before the data is read."""
+    for key in ("data.scaling_a", "data.scaling_b"):
+        if key in overrides and overrides[key] not in get_args(Scaling):
+            raise UgacError(
+                f"{key} cannot be {overrides[key]!r}: use {', '.join(get_args(Scaling))}."
+            )
+    return overrides.get("data.scaling_a"), overrides.get("data.scaling_b")
+
+
+def merge_settings(
+    file: Path | None, settings: Mapping[str, Any], options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Merge the three sources; each overrides those before it."""
+    overrides = read_settings(file) if file else {}
+    direct = flatten(settings) | flatten(options)
+    if direct.keys() >= _LENGTH_KEYS:
+        raise UgacError("steps and minutes both set the run's length. Give one of them.")
+    spelled_out = any(key.startswith("generator.") for key in overrides)
+    for key in ("method", "preset", "size"):
+        if spelled_out and key in overrides and direct.get(key, overrides[key]) != overrides[key]:
+            raise UgacError(
+                f"{file}: spells out the settings of {key} {overrides[key]}, which would override "
+                f"those of {direct[key]}. Leave out --config, or keep only your own keys in it."
+            )
+    if direct.keys() & _LENGTH_KEYS:
+        overrides = {key: value for key, value in overrides.items() if key not in _LENGTH_KEYS}
+    return overrides | direct

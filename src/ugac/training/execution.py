@@ -11,13 +11,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ugac.devices import is_out_of_memory
-from ugac.errors import UgacError
 from ugac.methods.base import Tensors
-from ugac.progress import Display
-from ugac.training.checkpoint import copy_state, load_state
 from ugac.training.config import RunConfig
-from ugac.training.step import Inputs, Step
+from ugac.training.step import StepInputs, TrainStep, copy_state, load_state
+from ugac.utils.devices import is_out_of_memory, native_dtype
+from ugac.utils.errors import UgacError
+from ugac.utils.progress import Display
 
 _WARMUP_STEPS = 3
 # Compiling takes about this long for each parameter tensor, and saves about a third of a step.
@@ -52,15 +51,6 @@ def pick_dtype(config: RunConfig, device: torch.device) -> torch.dtype:
     return native_dtype(device) if precision == "auto" else getattr(torch, precision)
 
 
-def native_dtype(device: torch.device) -> torch.dtype:
-    """Return bfloat16 where the hardware computes in it; emulated, it is slower than float32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
-
-
 def repays_compiling(config: RunConfig, device: torch.device, parameter_tensors: int) -> bool:
     if config.runtime.compile != "auto":
         return config.runtime.compile
@@ -73,15 +63,21 @@ def repays_compiling(config: RunConfig, device: torch.device, parameter_tensors:
     return pixels >= patience * _PIXELS_THAT_REPAY_COMPILING[device.type]
 
 
-class Runner:
+class StepRunner:
     """Runs a step on inputs from the host. Setting it up leaves the step's state as it was."""
 
     def __init__(
-        self, step: Step, example: Inputs, *, compiled: bool, captured: bool, display: Display
+        self,
+        step: TrainStep,
+        example: StepInputs,
+        *,
+        compiled: bool,
+        captured: bool,
+        display: Display,
     ) -> None:
         self.step = step
         self._device = step.device
-        self._inputs = Inputs(*(tensor.to(self._device, copy=True) for tensor in example))
+        self._inputs = StepInputs(*(tensor.to(self._device, copy=True) for tensor in example))
         self._graph: torch.cuda.CUDAGraph | None = None
         self.compiled = compiled
         self.captured = captured and self._device.type == "cuda"
@@ -117,7 +113,7 @@ class Runner:
             self._graph.reset()
             self._graph = None
 
-    def __call__(self, inputs: Inputs) -> Tensor:
+    def __call__(self, inputs: StepInputs) -> Tensor:
         """Return the step's report as a vector in the order of `names`, valid until the next."""
         on_cuda = self._device.type == "cuda"
         for fixed, fresh in zip(self._inputs, inputs, strict=True):

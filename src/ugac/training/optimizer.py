@@ -13,8 +13,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
 from ugac.nets.local import HiddenConv
-from ugac.settings import Settings
-from ugac.world import ALONE, World
+from ugac.utils.distributed import SINGLE, Ranks
+from ugac.utils.settings import Settings
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -54,9 +54,9 @@ class Optimizer:
         network: nn.Module,
         settings: OptimizerSettings,
         dtype: torch.dtype,
-        world: World = ALONE,
+        ranks: Ranks = SINGLE,
     ) -> None:
-        self._settings, self._world = settings, world
+        self._settings, self._ranks = settings, ranks
         self._matrix_dtype = dtype
         hidden = {
             f"{name}.weight"
@@ -97,9 +97,9 @@ class Optimizer:
         with torch.no_grad():
             weights = [parameter.detach() for parameter in self.parameters]
             torch._foreach_copy_(self._gradients, gradients)
-            if self._world.size > 1:
+            if self._ranks.size > 1:
                 self._gradient[:1].add_(0 * loss)  # so that all skip the step if one must
-                self._world.average(self._gradient)
+                self._ranks.all_mean(self._gradient)
             if decay := self._settings.weight_decay:
                 torch._foreach_add_(self._gradients, weights, alpha=decay)
             # The sum of squares also overflows where Adam's second moment would.

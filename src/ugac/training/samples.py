@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ugac.data.sampling import Windows
-from ugac.domain import DIRECTIONS, Direction
-from ugac.image import Pixels
+from ugac.data.normalization import DIRECTIONS, Direction
+from ugac.data.sampling import CropSampler
+from ugac.io.arrays import Pixels
 from ugac.io.sheet import heat, write_sheet
 from ugac.nets.generator import Generator
 
@@ -20,7 +20,7 @@ _FULL_SIGMA = 0.2  # of the range; the same in every sheet, so that sheets compa
 def write_samples(
     path: Path,
     generators: Mapping[Direction, Generator],
-    shown: Sequence[Windows],
+    shown: Sequence[CropSampler],
     slices: int,
     device: torch.device,
 ) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """One training step, with no Python state and no wait for the device, fit to be captured."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
@@ -8,14 +8,63 @@ from torch import Tensor, nn
 
 from ugac.data.augmentation import warp
 from ugac.methods.base import Batch, Method, Tensors
-from ugac.training.averaging import Average
 from ugac.training.config import RunConfig
 from ugac.training.optimizer import Optimizer
-from ugac.training.replay import Pool
-from ugac.world import ALONE, World
+from ugac.utils.distributed import SINGLE, Ranks
 
 
-class Inputs(NamedTuple):
+class EMA:
+    """A decaying sum of live tensors. It starts at zero, which keeps the initial weights out."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self._live = {name: t.detach() for name, t in tensors.items() if t.is_floating_point()}
+        self._live["mass"] = next(iter(self._live.values())).new_ones(())
+        self.sums = {name: torch.zeros_like(tensor) for name, tensor in self._live.items()}
+
+    def update(self, decay: Tensor) -> None:
+        """Add the live values; a `decay` of zero keeps nothing else."""
+        sums = list(self.sums.values())
+        torch._foreach_mul_(sums, decay)
+        torch._foreach_add_(sums, list(self._live.values()))
+
+    def restart(self) -> None:
+        """Forget all but the live values."""
+        self.update(self.sums["mass"].new_zeros(()))
+
+    def values(self) -> dict[str, Tensor]:
+        mass = self.sums["mass"]
+        return {name: total / mass for name, total in self.sums.items() if name != "mass"}
+
+
+class ImagePool:
+    """Until full it stores each image; then it swaps each, with chance ½, for a stored one.
+
+    All of it runs on the device without branches, so that a CUDA graph can hold it.
+    """
+
+    def __init__(self, size: int, shape: tuple[int, int, int], device: torch.device) -> None:
+        self.images = torch.zeros(size, *shape, device=device)
+        self.filled = torch.zeros((), dtype=torch.int64, device=device)
+
+    def mix(self, fakes: Tensor) -> Tensor:
+        size = len(self.images)
+        if len(fakes) > size:
+            return torch.cat([self.mix(part) for part in fakes.split(size)]) if size else fakes
+        count, device = len(fakes), fakes.device
+        order = torch.arange(size, device=device)
+        # Distinct slots: the empty ones first and in order, then stored ones at random.
+        rank = torch.where(order >= self.filled, order - size, torch.rand(size, device=device))
+        slots = rank.argsort()[:count]
+        finite = fakes.isfinite().all()
+        empty = (slots >= self.filled).view(-1, 1, 1, 1)
+        swap = (torch.rand(count, 1, 1, 1, device=device) < 0.5) & ~empty & finite
+        stored = self.images.index_select(0, slots)
+        self.images.index_copy_(0, slots, torch.where(swap | (empty & finite), fakes, stored))
+        self.filled.add_(empty.sum() * finite)
+        return torch.where(swap, stored, fakes)
+
+
+class StepInputs(NamedTuple):
     """All that differs from one step to the next."""
 
     a: Tensor
@@ -24,25 +73,25 @@ class Inputs(NamedTuple):
     schedule: Tensor  # step, rate factor, averaging decay
 
 
-class Step:
+class TrainStep:
     def __init__(
-        self, method: Method, config: RunConfig, dtype: torch.dtype, world: World = ALONE
+        self, method: Method, config: RunConfig, dtype: torch.dtype, ranks: Ranks = SINGLE
     ) -> None:
-        self.method, self.world = method, world
+        self.method, self.ranks = method, ranks
         self._data = config.data
         self.dtype = dtype
         self.device = next(method.parameters()).device
         self._optimizers = {
-            "generators": Optimizer(method.generators, config.optimizer, dtype, world),
-            "discriminators": Optimizer(method.discriminators, config.optimizer, dtype, world),
+            "generators": Optimizer(method.generators, config.optimizer, dtype, ranks),
+            "discriminators": Optimizer(method.discriminators, config.optimizer, dtype, ranks),
         }
         crop = config.data.crop
         self._pools = {
-            name: Pool(config.pool, (slab.planes, crop, crop), self.device)
+            name: ImagePool(config.pool, (slab.planes, crop, crop), self.device)
             for name, slab in method.replayed.items()
         }
         self.shipped = nn.ModuleDict({str(k): net for k, net in method.translators().items()})
-        self.average = Average(self.shipped.state_dict())
+        self.ema = EMA(self.shipped.state_dict())
         self._statistics = [buffer for buffer in method.buffers() if buffer.is_floating_point()]
         self.failures_in_a_row = torch.zeros((), device=self.device)
         self.use_compiler(None)
@@ -63,7 +112,7 @@ class Step:
         """Return every tensor that a later step depends on, by name. These are the live ones."""
         groups = {
             "method": self.method.state_dict(),
-            "average": self.average.sums,
+            "average": self.ema.sums,
             **{f"optimizer.{name}": opt.state() for name, opt in self._optimizers.items()},
             **{
                 f"pool.{n}": {"images": p.images, "filled": p.filled}
@@ -73,7 +122,7 @@ class Step:
         }
         return {f"{group}.{k}": t for group, tensors in groups.items() for k, t in tensors.items()}
 
-    def __call__(self, inputs: Inputs) -> Tensors:
+    def __call__(self, inputs: StepInputs) -> Tensors:
         """Update both sets of networks. Return the loss terms, and whether any was `skipped`."""
         rate_factor, decay = inputs.schedule[1:].unbind()
         batch = self._batch(inputs)
@@ -100,11 +149,11 @@ class Step:
         finite = verdicts[0] & verdicts[1]
         if statistics is not None:
             self._restore_statistics(statistics, unless=finite)
-        self.average.update(decay)
+        self.ema.update(decay)
         self.failures_in_a_row.add_(1).mul_(~finite)
         return report | {"skipped": (~finite).float()}
 
-    def _batch(self, inputs: Inputs) -> Batch:
+    def _batch(self, inputs: StepInputs) -> Batch:
         a, b, pairs = inputs[:3]
         if len(pairs) and self._data.pair_warp:  # a few pairs are soon memorized otherwise
             pairs = warp(pairs, self._data.pair_warp)
@@ -140,3 +189,14 @@ class Step:
         # CUDA graphs do not allow autocast's cache of weights.
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, torch.bfloat16, mixed, cache_enabled=False)
+
+
+def copy_state(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
+
+
+def load_state(state: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
+    """Copy in place, because a captured step keeps reading the same memory."""
+    with torch.no_grad():
+        for name, tensor in state.items():
+            tensor.copy_(values[name])

@@ -1,34 +1,38 @@
 """The training loop: steps, logging, saving and stopping."""
 
 import signal
+import threading
 import time
 from bisect import bisect
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from statistics import median
+from time import perf_counter
 
 import torch
 
 from ugac.data.dataset import Dataset
-from ugac.errors import Diverged, Stopped, UgacError
 from ugac.inference.model_file import write_model
 from ugac.methods.base import Tensors
-from ugac.progress import Display
-from ugac.training.config import MOST_STEPS, RunConfig
-from ugac.training.contrast import set_contrast, trial_cost, wants_trials
-from ugac.training.curator import Curator
-from ugac.training.execution import Runner, pick_dtype, repays_compiling
-from ugac.training.feed import Feed, seed_torch
-from ugac.training.folder import RunFolder
-from ugac.training.pace import Pace
-from ugac.training.planning import build_method
+from ugac.training.config import MAX_STEPS, RunConfig
+from ugac.training.contrast_trials import set_contrast, trial_cost, wants_trials
+from ugac.training.execution import StepRunner, pick_dtype, repays_compiling
+from ugac.training.loader import BatchLoader
+from ugac.training.model_selection import ModelSelector
+from ugac.training.presets import build_method
+from ugac.training.run_folder import RunFolder
 from ugac.training.samples import write_samples
-from ugac.training.signals import deferred_signals
-from ugac.training.step import Step
-from ugac.world import ALONE, World
+from ugac.training.step import TrainStep
+from ugac.utils.devices import seed_torch
+from ugac.utils.distributed import SINGLE, Ranks
+from ugac.utils.errors import Diverged, Stopped, UgacError
+from ugac.utils.progress import Display
 
 _SHEETS = 10
-_MOST_FAILURES_IN_A_ROW = 3
+_MAX_FAILURES_IN_A_ROW = 3
+
+_MIN_WORK_PER_SAVE = 20  # in multiples of the time that the last save took
 
 
 class Trainer:
@@ -38,39 +42,39 @@ class Trainer:
         dataset: Dataset,
         device: torch.device,
         display: Display,
-        world: World = ALONE,
+        ranks: Ranks = SINGLE,
     ) -> None:
         self.config = config
-        self._device, self._world = device, world
+        self._device, self._ranks = device, ranks
         self._display = display
-        self._feed = Feed(dataset, config, device, world)
+        self._loader = BatchLoader(dataset, config, device, ranks)
 
         seed_torch(config.seed, device)
-        method = build_method(config, dataset, world.size)
-        method.observe(self._feed.sample)
+        method = build_method(config, dataset, ranks.size)
+        method.observe(self._loader.sample)
         method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         dtype = pick_dtype(config, device)
-        self._step = Step(method, config, dtype, world)
-        self._runner = runner = Runner(
+        self._step = TrainStep(method, config, dtype, ranks)
+        self._runner = runner = StepRunner(
             self._step,
-            self._feed.inputs(0, config.steps),
+            self._loader.inputs(0, config.steps),
             compiled=repays_compiling(config, device, len(list(method.parameters()))),
             captured=config.runtime.capture,
             display=display,
         )
         mode = ("compiled" if runner.compiled else "eager") + ", captured" * runner.captured
         self.mode = f"{device.type}, {str(dtype).removeprefix('torch.')}, {mode}"
-        self.mode += f", {world.size} processes" * (world.size > 1)
+        self.mode += f", {ranks.size} processes" * (ranks.size > 1)
         self._totals = torch.zeros(len(runner.names), device=device)  # since the last log row
-        self._curator = Curator(self._step, self._feed, dataset, config)
+        self._selector = ModelSelector(self._step, self._loader, dataset, config)
 
     def time_step(self, seconds: float) -> float:
         """Run steps for about `seconds`, undo them, and return the usual seconds for one."""
         laps: list[float] = []
-        while self._world.most(len(laps) < 3 or sum(laps) < seconds):
+        while self._ranks.all_max(len(laps) < 3 or sum(laps) < seconds):
             started = time.perf_counter()
-            self._runner(self._feed.inputs(len(laps), self.config.steps)).cpu()
+            self._runner(self._loader.inputs(len(laps), self.config.steps)).cpu()
             laps.append(time.perf_counter() - started)
         self._runner.reset()
         return median(laps)
@@ -78,15 +82,15 @@ class Trainer:
     def fit_length(self, seconds: float) -> None:
         """Set the number of steps to what `seconds` from now allow."""
         end = time.perf_counter() + seconds
-        trials = wants_trials(self.config, self._curator.checkup)
+        trials = wants_trials(self.config, self._selector.validator)
         step_seconds = self.time_step(min(seconds / 40, 10))
         # The margin is for sheets and checkpoints.
         budget = 0.96 * (end - time.perf_counter()) / step_seconds
         steps = bisect(
-            range(1, MOST_STEPS), budget, key=lambda n: n + trials * trial_cost(self.config, n)
+            range(1, MAX_STEPS), budget, key=lambda n: n + trials * trial_cost(self.config, n)
         )
         self.config = self.config.model_copy(
-            update={"steps": self._world.lead(lambda: max(steps, 1))}
+            update={"steps": self._ranks.run_on_rank0(lambda: max(steps, 1))}
         )
 
     def close(self) -> None:
@@ -95,29 +99,31 @@ class Trainer:
     def state(self) -> Tensors:
         names = (f"log.{name}" for name in self._runner.names)
         return (
-            self._step.state() | self._curator.state() | dict(zip(names, self._totals, strict=True))
+            self._step.state()
+            | self._selector.state()
+            | dict(zip(names, self._totals, strict=True))
         )
 
     def run(self, folder: RunFolder) -> None:
         """Train to the end, from the folder's newest checkpoint. Only the leader touches it."""
-        steps, world = self.config.steps, self._world
-        first = done = world.lead(lambda: self._resume(folder))
-        world.follow(self.state().values())
+        steps, ranks = self.config.steps, self._ranks
+        first = done = ranks.run_on_rank0(lambda: self._resume(folder))
+        ranks.broadcast(self.state().values())
         if not done:
-            set_contrast(self._runner, self._feed, self._curator, self.config, self._display)
+            set_contrast(self._runner, self._loader, self._selector, self.config, self._display)
         log_steps = min(100, max(1, steps // 20))
         sheet_steps = log_steps * max(1, round(steps / log_steps / _SHEETS))
-        pace, stop = Pace(done, 2 * self.config.data.share(world.size) * world.size), 0
+        timer, stop = Timer(done, 2 * self.config.data.share(ranks.size) * ranks.size), 0
 
-        mirror = world.leads and self.config.runtime.tensorboard
+        mirror = ranks.is_rank0 and self.config.runtime.tensorboard
         with (
-            folder.log.mirrored(folder.path / "tensorboard", done) if mirror else nullcontext(),
+            folder.log.tensorboard(folder.path / "tensorboard", done) if mirror else nullcontext(),
             deferred_signals() as signals,
             self._display.bar("Training", steps, done) as advance,
         ):
-            while done < steps and not (stop := world.most(max(signals, default=0))):
-                with pace.waiting():
-                    inputs = self._feed.inputs(done, steps)
+            while done < steps and not (stop := ranks.all_max(max(signals, default=0))):
+                with timer.waiting():
+                    inputs = self._loader.inputs(done, steps)
                 self._totals += self._runner(inputs).nan_to_num(0, 0, 0)
                 done += 1
                 advance()
@@ -125,18 +131,18 @@ class Trainer:
                 sheet_due = done % sheet_steps == 0 or done == steps
                 if done % log_steps == 0 or done == steps:
                     self._require_progress(done)
-                    row = self._row(done, (done - 1) % log_steps + 1) | pace.row(done)
-                    if world.leads:
+                    row = self._row(done, (done - 1) % log_steps + 1) | timer.row(done)
+                    if ranks.is_rank0:
                         folder.log.append(row | (self._review(folder, done) if sheet_due else {}))
                 if sheet_due:
-                    world.follow(self.state().values())  # the review may have gone back
-                    left = timedelta(seconds=round(pace.seconds * (steps - done) / (done - first)))
+                    ranks.broadcast(self.state().values())  # the review may have gone back
+                    left = timedelta(seconds=round(timer.seconds * (steps - done) / (done - first)))
                     self._display.milestone(f"Step {done} of {steps}, {left} left.")
                 interval = 0 if sheet_due else self.config.runtime.checkpoint_seconds
-                if world.leads and done < steps and pace.may_save(interval):
-                    with pace.saving():
+                if ranks.is_rank0 and done < steps and timer.may_save(interval):
+                    with timer.saving():
                         self._save(folder, done)
-            saved = world.lead(lambda: self._save(folder, done))
+            saved = ranks.run_on_rank0(lambda: self._save(folder, done))
 
         if done < steps:
             outcome = "and saved" if saved else "where the last checkpoint stands"
@@ -161,13 +167,13 @@ class Trainer:
         return done
 
     def _review(self, folder: RunFolder, done: int) -> dict[str, float]:
-        nets, path = self._curator.averaged(), folder.samples / f"step-{done:09d}.png"
-        row = write_samples(path, nets, self._feed.shown, self.config.data.slices, self._device)
-        return row | self._curator.review(nets, done, self.config.steps, self._display)
+        nets, path = self._selector.averaged(), folder.samples / f"step-{done:09d}.png"
+        row = write_samples(path, nets, self._loader.shown, self.config.data.slices, self._device)
+        return row | self._selector.review(nets, done, self.config.steps, self._display)
 
     def _require_progress(self, done: int) -> None:
         failures = int(self._step.failures_in_a_row)
-        if failures >= min(self.config.steps, _MOST_FAILURES_IN_A_ROW):
+        if failures >= min(self.config.steps, _MAX_FAILURES_IN_A_ROW):
             raise Diverged(
                 f"training diverged: the last {failures} of {done} steps were not finite. They "
                 "changed nothing, and any earlier checkpoint is kept. Look for extreme values in "
@@ -190,7 +196,66 @@ class Trainer:
         """Write a checkpoint and the model, unless the state may be on its way to diverging."""
         if done == 0 or (self._step.failures_in_a_row > 0 and done < self.config.steps):
             return False
-        model = self._curator.model(done, self.config.steps)
+        model = self._selector.model(done, self.config.steps)
         folder.checkpoints.save(done, self.state())
         write_model(folder.model, model)
         return True
+
+
+class Timer:
+    def __init__(self, done: int, images_in_a_step: int) -> None:
+        self._logged, self._images_in_a_step = done, images_in_a_step
+        self._began = self._logged_at = self._saved_at = perf_counter()
+        self._waited = self._save_seconds = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return perf_counter() - self._began
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Count the time within as spent waiting for data."""
+        started = perf_counter()
+        yield
+        self._waited += perf_counter() - started
+
+    def row(self, done: int) -> dict[str, float]:
+        """Return the log's figures for the stretch since the last call."""
+        now, images = perf_counter(), self._images_in_a_step * (done - self._logged)
+        row = {
+            "images_per_second": round(images / (now - self._logged_at), 1),
+            "data_seconds": round(self._waited, 3),
+        }
+        self._logged, self._logged_at, self._waited = done, now, 0.0
+        return row
+
+    def may_save(self, interval_seconds: float) -> bool:
+        worked = perf_counter() - self._saved_at
+        return worked >= max(interval_seconds, _MIN_WORK_PER_SAVE * self._save_seconds)
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        started = perf_counter()
+        yield
+        self._saved_at = perf_counter()
+        self._save_seconds = self._saved_at - started
+
+
+@contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Yield a list that collects the signals, in place of their usual effect.
+
+    A repeated signal is put off too: launchers often pass one on to a process that already has it.
+    """
+    received: list[int] = []
+    # Python lets only the main thread handle signals.
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = {
+        number: signal.signal(number, lambda caught, _: received.append(caught))
+        for number in ((signal.SIGINT, signal.SIGTERM) if is_main else ())
+    }
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

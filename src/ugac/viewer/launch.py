@@ -7,10 +7,10 @@ import webbrowser
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from ugac.extras import require
 from ugac.inference.translator import Translator, load
-from ugac.io.names import AnyPath, as_paths
-from ugac.progress import Display
+from ugac.io.paths import AnyPath, as_paths
+from ugac.utils.extras import require
+from ugac.utils.progress import Display
 
 
 def view(
@@ -31,7 +31,7 @@ def view(
     from ugac.viewer.server import serving
 
     translator, display = load(model, device=device), Display(quiet)
-    translator.caution(display)
+    translator.show_warnings(display)
     with (
         _ending_like_ctrl_c(),
         serving(translator, as_paths(inputs), port, display) as keys,

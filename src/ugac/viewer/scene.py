@@ -1,22 +1,29 @@
-"""One file in one direction, translated a slice and a window at a time."""
+"""One file, translated a slice and a window at a time, and what the page is told of it."""
 
+import json
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
-from ugac.arrays import Converted, sample, slices
-from ugac.data.perturbations import perturb
-from ugac.image import Image
-from ugac.inference.passes import Maps
-from ugac.inference.tiling import Area
+from ugac.data.normalization import to_domain
+from ugac.data.perturbations import PERTURBATIONS, perturb
+from ugac.data.resampling import resize
+from ugac.inference.model_file import ModelCard
+from ugac.inference.ood import is_flagged
+from ugac.inference.tiling import Area, Maps
 from ugac.inference.translator import Translator, as_written, holds_labels
-from ugac.resampling import admit, resize
+from ugac.io.arrays import Converted, Pixels, sample, slices
+from ugac.io.image import Image
+from ugac.io.sheet import displayed, heat
 
 WINDOW_SIDE = 1024  # with up to three channels; more share as many values
 # A window is read with a margin that starts on this grid, where the networks' strides and the
 # views' noise pattern lie as they do over the whole image.
 _MARGIN = 256
+
+_SIGMA_HEADROOM = 1.5  # the colours follow the undamaged σ, and leave it room to grow
 
 
 @dataclass(frozen=True)
@@ -44,11 +51,11 @@ class Scene:
     def __init__(self, translator: Translator, image: Image, *, reverse: bool) -> None:
         self.image = image
         self.source, self.target = source, target = translator.domains(reverse=reverse)
-        self._passes, self._context = translator.passes(reverse=reverse), translator.context
+        self._predictor, self._context = translator.predictor(reverse=reverse), translator.context
         # Admitted whole, since a slice does not tell its volume's brightness.
-        admitted = admit(image.pixels, source, image.grid, image.modality)
-        self._scaled = Converted(admitted, source.scale)
-        self._reference = reference = translator.reference(reverse=reverse)
+        in_domain = to_domain(image.pixels, source, image.grid, image.modality)
+        self._scaled = Converted(in_domain, source.scale)
+        self._reference = reference = translator.ood_detector(reverse=reverse)
         self._unfamiliarity = reference.unfamiliarity(self._scaled) if reference else None
         self._undamaged: tuple[Shot, Frame] | None = None
 
@@ -58,7 +65,7 @@ class Scene:
         self.input_range = source.low / gain, source.high / gain  # in this file's units
 
         _, height, width, channels = image.pixels.shape
-        self._ratios = admitted.shape[1] / height, admitted.shape[2] / width
+        self._ratios = in_domain.shape[1] / height, in_domain.shape[2] / width
         side = WINDOW_SIDE * math.sqrt(3 / max(3, channels, source.channels, target.channels))
         down, across = (int(side / max(ratio, 1)) for ratio in self._ratios)
         self.window = min(height, down), min(width, across)
@@ -93,7 +100,7 @@ class Scene:
         clean = slices(self._scaled, first, min(shot.z + reach + 1, depth), *read)
         slab = np.stack([perturb(plane, shot.kind, shot.level) for plane in clean])
         shown = (shot.z - first, *keep)
-        written = as_written({k: m[shown] for k, m in self._passes(slab).items()}, self.target)
+        written = as_written({k: m[shown] for k, m in self._predictor(slab).items()}, self.target)
         maps = {
             k: resize(m, self.window, labels=holds_labels(k, self.target))
             for k, m in written.items()
@@ -109,7 +116,7 @@ class Scene:
 
     def _areas(self, window: Area) -> tuple[Area, Area]:
         """Return what to read of the admitted image, and the window's place in that."""
-        generator, finish = self._passes.generator, self._passes.finish
+        generator, finish = self._predictor.generator, self._predictor.finish
         margin = min(generator.reach + (finish.reach if finish else 0), _MARGIN)
         read, keep = [], []
         for span, ratio, size in zip(window, self._ratios, self._scaled.shape[1:3], strict=True):
@@ -119,3 +126,51 @@ class Scene:
             read.append(slice(first, min(last, size)))
             keep.append(slice(start - first, stop - first))
         return (read[0], read[1]), (keep[0], keep[1])
+
+
+def describe_model(card: ModelCard) -> dict[str, Any]:
+    return {
+        "method": card.method,
+        "domains": [str(card.a), str(card.b)],
+        "two_way": "b_to_a" in card.directions,
+        "has_sigma": card.has_sigma,
+        "coverage": card.calibration.coverage if card.calibration else None,
+        "cautions": card.warnings,
+        "damage": {
+            kind: {"title": each.title, "measure": each.measure, "strengths": each.strengths}
+            for kind, each in PERTURBATIONS.items()
+        },
+        "heat": displayed(heat(np.linspace(0, 1, 256)[:, None])).tolist(),
+    }
+
+
+def encode_frame(scene: Scene, shot: Shot) -> bytes:
+    """Return a JSON header's length, the header, and the H×W×C maps that it lists, as float32.
+
+    The page colours the maps itself, so its readout needs no further request.
+    """
+    clean, frame = scene.frame(shot.undamaged).maps, scene.frame(shot)
+    maps, grid = frame.maps, scene.image.grid
+    ranges = {"input": scene.input_range, "image": (scene.target.low, scene.target.high)}
+    header = asdict(shot) | {
+        "shape": scene.image.pixels.shape[:3],
+        "window": scene.window,
+        "format": scene.image.format,
+        "aspect": grid.spacing_mm[1] / grid.spacing_mm[2] if grid else 1,
+        "channels": {name: values.shape[2] for name, values in maps.items()},
+        "moved": {k: _rms(maps[k], clean[k]) / (high - low) for k, (low, high) in ranges.items()},
+        "unfamiliarity": frame.unfamiliarity,
+        "flagged": is_flagged(frame.unfamiliarity),
+    }
+    if "sigma" in maps:
+        ranges["sigma"] = 0, _SIGMA_HEADROOM * float(np.quantile(clean["sigma"], 0.99)) or 1
+        header["mean_sigma"] = float(maps["sigma"].mean())
+        header["clean_mean_sigma"] = float(clean["sigma"].mean())
+    text = json.dumps(header | {"ranges": ranges}).encode()
+    text += b" " * (-len(text) % 4)  # a Float32Array must start on a multiple of four
+    planes = (values.astype("<f4").tobytes() for values in maps.values())
+    return b"".join([len(text).to_bytes(4, "little"), text, *planes])
+
+
+def _rms(first: Pixels, second: Pixels) -> float:
+    return float(np.sqrt(np.square(np.subtract(first, second, dtype=np.float64)).mean()))

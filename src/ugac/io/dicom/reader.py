@@ -10,17 +10,15 @@ import pydicom
 from pydicom import Dataset, uid
 from pydicom.pixels import apply_color_lut, apply_modality_lut, iter_pixels
 
-from ugac.arrays import ALL
-from ugac.arrays.disk import Writable, allocate, rearranged
-from ugac.errors import CUT_SHORT, UgacError, unreadable
-from ugac.image import MAX_PIXELS, Image, Pixels, as_numbers, check_size
-from ugac.io.anatomy import Axes
+from ugac.io.arrays import ALL, Pixels, Writable, allocate, rearranged
 from ugac.io.dicom import jpeg
-from ugac.io.dicom.derived import Template
-from ugac.io.dicom.frames import Frame, frames_of, other_content, passes, read_header
-from ugac.io.dicom.writer import DicomWriter
+from ugac.io.dicom.series import Frame, frames_of, other_content, read_header, sweeps
+from ugac.io.dicom.writer import DicomWriter, Template
+from ugac.io.geometry import Axes
+from ugac.io.image import MAX_PIXELS, Image, as_numbers, check_size
+from ugac.utils.errors import CUT_SHORT, UgacError, unreadable
 
-_MOST_FRAMES = 100_000
+_MAX_FRAMES = 100_000
 _MODALITIES = ("CT", "MR", "PT", "NM", "US", "CR", "DX", "MG", "XA", "RTDOSE", "SM")
 
 jpeg.register()
@@ -34,7 +32,7 @@ def read(files: Sequence[Path], *, series: bool) -> Image:
             own_frames.append(frames_of(headers[-1]))
     frames = [frame for own in own_frames for frame in own]
     parallel = all(frame.parallel_to(frames[0]) for frame in frames)
-    runs = passes(frames) if parallel else [list(range(len(frames)))]
+    runs = sweeps(frames) if parallel else [list(range(len(frames)))]
     order = [index for run in runs for index in run]
     places = iter(np.argsort(order).tolist())
     # Any other code could be free text, and goes into the model file.
@@ -87,8 +85,8 @@ def _image_header(path: Path) -> Dataset:
         raise UgacError("is not DICOM, or its header lacks the image's size. Replace or remove it.")
     if "TotalPixelMatrixColumns" in header:
         raise UgacError("is a slide whose frames are tiles. Convert it to a tiled TIFF.")
-    if int(header.get("NumberOfFrames") or 1) > _MOST_FRAMES:
-        raise UgacError(f"is past the limit of {_MOST_FRAMES:,} frames. Split it.")
+    if int(header.get("NumberOfFrames") or 1) > _MAX_FRAMES:
+        raise UgacError(f"is past the limit of {_MAX_FRAMES:,} frames. Split it.")
     check_size((header.Rows, header.Columns, header.get("SamplesPerPixel") or 1))
     return header
 

@@ -1,20 +1,118 @@
-"""Grouping DICOM files into the volumes that they make up."""
+"""The frames that DICOM headers describe, and the volumes that they make up."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from filecmp import cmp
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pydicom import uid
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
 
-from ugac.io.dicom.frames import Frame, frames_of, other_content, passes, read_header, whole_number
+from ugac.io.arrays import Pixels
+
+Numbers = tuple[float, ...] | None
+
+_SAME_COSINE = 0.01
+_SAME_POSITION = 0.05  # mm, or that share of a thinner slice
 
 _SHARED = (
     *("SeriesInstanceUID", "Rows", "Columns", "SamplesPerPixel", "PixelRepresentation"),
     *("ImageType", "EchoNumbers", "TemporalPositionIdentifier"),
 )
+
+
+@dataclass(frozen=True)
+class Frame:
+    position: Numbers
+    orientation: Numbers
+    spacing: Numbers  # between rows, and between columns
+    thickness: float | None
+    slope: float
+    intercept: float
+
+    @property
+    def normal(self) -> Pixels:
+        assert self.orientation
+        return np.cross(self.orientation[:3], self.orientation[3:])
+
+    def parallel_to(self, other: "Frame") -> bool:
+        """Tell whether both frames have a place, and the same rows and columns but for rounding."""
+        if not (self.position and self.orientation and other.position and other.orientation):
+            return False
+        return bool(np.abs(np.subtract(self.orientation, other.orientation)).max() < _SAME_COSINE)
+
+
+def read_header(path: Path) -> Dataset:
+    """Read all but the pixels. Old files lack the preamble that marks them as DICOM."""
+    return pydicom.dcmread(path, stop_before_pixels=True, force=True)
+
+
+def other_content(header: Dataset) -> str | None:
+    """Name what a file holds in place of an image, such as a plan or a report."""
+    kind = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID")
+    if "Rows" in header or not kind or "Image Storage" in kind.name:
+        return None
+    return "private data" if kind.is_private else kind.name
+
+
+def whole_number(header: Dataset, name: str) -> int:
+    """Return a number that only orders things; anonymizers leave all sorts there."""
+    try:
+        return int(header.get(name) or 0)
+    except ValueError:
+        return 0
+
+
+def frames_of(header: Dataset) -> list[Frame]:
+    count = int(header.get("NumberOfFrames") or 1)
+    own = header.get("PerFrameFunctionalGroupsSequence") or []
+    shared = header.get("SharedFunctionalGroupsSequence") or []
+    offsets = _numbers(header.get("GridFrameOffsetVector"))
+    frames = []
+    for index in range(count):
+
+        def value(group: str, name: str, index: int = index) -> Numbers:
+            groups = (
+                holder.get(f"{group}Sequence") for holder in (*own[index : index + 1], *shared)
+            )
+            holders = [items[0] for items in groups if items] + [header]
+            return next(filter(None, (_numbers(holder.get(name)) for holder in holders)), None)
+
+        position = value("PlanePosition", "ImagePositionPatient")
+        orientation = value("PlaneOrientation", "ImageOrientationPatient")
+        if position and orientation and offsets and len(offsets) >= count:  # a dose grid
+            step = np.cross(orientation[:3], orientation[3:]) * (offsets[index] - offsets[0])
+            position = tuple((position + step).tolist())
+        elif count > 1 and not own:  # a film, which has one position for all its frames
+            position = None
+        (thickness,) = value("PixelMeasures", "SliceThickness") or (None,)
+        rescale = "PixelValueTransformation"
+        (slope,) = value(rescale, "RescaleSlope") or value(rescale, "DoseGridScaling") or (1,)
+        (intercept,) = value(rescale, "RescaleIntercept") or (0,)
+        spacing = value("PixelMeasures", "PixelSpacing")
+        frames.append(Frame(position, orientation, spacing, thickness, slope, intercept))
+    return frames
+
+
+def sweeps(frames: Sequence[Frame]) -> list[list[int]]:
+    """Sort parallel frames by position. A repeated position, as of a second echo, starts a pass."""
+    heights = np.array([np.dot(frame.position or 0, frames[0].normal) for frame in frames])
+    ladder = np.sort(heights)
+    tolerance = _SAME_POSITION * min(frames[0].thickness or 1, 1)
+    rungs = ladder[np.diff(ladder, prepend=-np.inf) > tolerance].searchsorted(heights, "right")
+    seen: Counter[int] = Counter()
+    found: dict[int, list[int]] = {}
+    for index, rung in enumerate(rungs.tolist()):
+        found.setdefault(seen[rung], []).append(index)
+        seen[rung] += 1
+    return [sorted(indices, key=lambda index: heights[index]) for indices in found.values()]
+
+
+def _numbers(value: Any) -> Numbers:
+    return None if value is None or value == "" else tuple(map(float, np.atleast_1d(value))) or None
 
 
 @dataclass(frozen=True)
@@ -87,5 +185,5 @@ def _volumes(slices: list[_Slice]) -> Iterator[tuple[Path, ...]]:
         parallel = [one for one in slices if one.frame.parallel_to(slices[0].frame)]
         taken = {one.path for one in parallel}
         slices = [one for one in slices if one.path not in taken]
-        for indices in passes([one.frame for one in parallel]):
+        for indices in sweeps([one.frame for one in parallel]):
             yield tuple(parallel[index].path for index in indices)

@@ -4,7 +4,8 @@ import highdicom
 from pydicom import Dataset, uid
 from pydicom.sr.coding import Code
 
-from ugac.image import Content, Pixels
+from ugac.io.arrays import Pixels
+from ugac.io.image import Content
 
 _ARBITRARY_UNIT = Code("[arb'U]", "UCUM", "arbitrary unit")
 # highdicom refuses what anonymizers leave in these, so they go round it.

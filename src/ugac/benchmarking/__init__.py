@@ -1,0 +1,1 @@
+"""Training and comparing several methods on one data set."""

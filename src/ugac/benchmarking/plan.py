@@ -1,0 +1,114 @@
+"""Each method's settings in a benchmark, and the manifest `study.json` that records them.
+
+A run refuses other settings by itself, but only when its turn comes, perhaps hours later.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ugac.data.dataset import Dataset
+from ugac.io.outputs import write_bytes
+from ugac.io.yaml_file import read_yaml
+from ugac.methods import method_named
+from ugac.training.config import NETWORKS, RunConfig
+from ugac.training.presets import build_method, resolve_config
+from ugac.utils.errors import UgacError
+from ugac.utils.progress import Display
+
+_KINDS = [f"{network}.kind" for network in NETWORKS]
+
+RUNS, SEARCHES = "runs", "search"
+
+
+@dataclass(frozen=True)
+class MethodPlan:
+    """A method, what the user set for it, and the settings that follow."""
+
+    method: str
+    overrides: dict[str, Any]
+    config: RunConfig
+
+    def open_weights(self) -> dict[str, float]:
+        """Return the loss weights that a search may move: those that the user left alone."""
+        names = [n for n in method_named(self.method).searched if f"loss.{n}" not in self.overrides]
+        return {name: getattr(self.config.loss, name) for name in names}
+
+
+def plan_methods(
+    methods: Sequence[str], overrides: Mapping[str, Any], dataset: Dataset, device: torch.device
+) -> list[MethodPlan]:
+    """Check every method's settings before the first one trains.
+
+    A plain key goes to each method that has it, and `METHOD:KEY` to that method alone.
+    """
+    for key in overrides:
+        if ":" in key and key.partition(":")[0] not in methods:
+            raise UgacError(f"{key}: names no method of this benchmark. Check its spelling.")
+        if key.rpartition(":")[2] in ("method", "seed", "swap"):
+            raise UgacError(
+                f"{key} cannot be set in a benchmark. Use --methods, --seeds or --swap."
+            )
+    general = {key: value for key, value in overrides.items() if ":" not in key}
+    entries: list[MethodPlan] = []
+    used: set[str] = set()
+    for name in methods:
+        own = {
+            k.removeprefix(f"{name}:"): v for k, v in overrides.items() if k.startswith(f"{name}:")
+        }
+        own["method"] = name
+        # These decide which other keys there are.
+        kinds = [] if method_named(name).own_networks else _KINDS
+        frame = {key: general[key] for key in ("preset", "size", *kinds) if key in general}
+        known = resolve_config(frame | own, dataset, device).known_keys() - {*_KINDS} | {*frame}
+        values = {key: value for key, value in general.items() if key in known} | own
+        used |= general.keys() & known
+        for length, other in (("steps", "minutes"), ("minutes", "steps")):
+            if length in own and other not in own:
+                values.pop(other, None)
+        config = resolve_config(values, dataset, device)
+        with torch.device("meta"):
+            build_method(config, dataset)
+        entries.append(MethodPlan(name, values, config))
+    if unused := sorted(general.keys() - used):
+        raise UgacError(
+            f"none of these methods takes the setting {unused[0]}. docs/settings.md lists them."
+        )
+    return entries
+
+
+def update_manifest(
+    folder: Path, entries: Sequence[MethodPlan], options: Mapping[str, Any], display: Display
+) -> None:
+    """Record these methods, unless one has runs here that were made differently."""
+    path = folder / "study.json"
+    recorded = read_yaml(path) if path.exists() else {}
+    started = {
+        method: terms
+        for method, terms in (recorded if isinstance(recorded, dict) else {}).items()
+        if (folder / RUNS / method).exists() or (folder / SEARCHES / method).exists()
+    }
+    now = {entry.method: _recorded_settings(entry, options) for entry in entries}
+    for method in now.keys() & started.keys():
+        if (before := started[method]) != now[method]:
+            key = min(k for k in {*before, *now[method]} if before.get(k) != now[method].get(k))
+            raise UgacError(
+                f"{folder}: its {method} runs had {key} {before.get(key, 'not set')}, not "
+                f"{now[method].get(key, 'unset')}. Repeat that command, or choose another --out."
+            )
+    if others := sorted(started.keys() - now.keys()):
+        display.say(f"The runs of {', '.join(others)} stay, but join the report only if named.")
+    write_bytes(path, json.dumps(started | now, indent=1).encode())
+
+
+def _recorded_settings(entry: MethodPlan, options: Mapping[str, Any]) -> dict[str, Any]:
+    flat = entry.config.flat()
+    terms = {key: flat[key] for key in entry.overrides if not key.startswith("runtime.")}
+    terms |= {key: value for key, value in options.items() if value}
+    if not any(entry.open_weights().values()):
+        terms.pop("search", None)
+    return terms

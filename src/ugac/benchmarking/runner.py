@@ -1,0 +1,151 @@
+"""Training and scoring one method of a benchmark: its search, then its seeds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from ugac.benchmarking.plan import RUNS, SEARCHES, MethodPlan
+from ugac.benchmarking.search import Trial, Weights, search, trial_score
+from ugac.evaluation.eval_set import EvalSet
+from ugac.evaluation.evaluator import Evaluator
+from ugac.evaluation.labels import Labels
+from ugac.evaluation.protocol import LabelTask, score_model
+from ugac.evaluation.scores import Scores
+from ugac.inference.translator import Translator
+from ugac.training.config import RunConfig
+from ugac.training.train import train
+from ugac.utils.errors import Diverged, UgacError
+from ugac.utils.progress import Display
+
+TRIAL_SHARE = 6  # a trial is this many times shorter than a run
+
+
+@dataclass(frozen=True)
+class Evaluators:
+    evaluator: Evaluator
+    opposite: Evaluator | None  # of the direction from B to A, whose label scores are other ones
+    tuner: Evaluator | None  # of a search's trials: clean input alone, and images of its own
+
+    @classmethod
+    def around(
+        cls,
+        evaluator: Evaluator,
+        task: LabelTask | None,
+        tuning: EvalSet | None,
+        device: torch.device,
+    ) -> Self:
+        if tuning and not tuning.pairs and not evaluator.features:
+            raise UgacError("--search needs aligned pairs, or --realism to go by.")
+        opposite = tuner = None
+        if task:
+            back = replace(
+                evaluator, eval_set=evaluator.eval_set.swapped(), kinds=["gaussian"], features=None
+            )
+            evaluator, opposite = (
+                task.attach(evaluator, device),
+                task.swapped().attach(back, device),
+            )
+        if tuning and tuning.pairs:
+            labels = evaluator.labels and Labels(
+                tuning, evaluator.labels.palette, evaluator.labels.segmenter
+            )
+            tuner = replace(evaluator, eval_set=tuning, kinds=(), labels=labels, features=None)
+        elif tuning:
+            tuner = replace(evaluator, eval_set=tuning, kinds=(), labels=None)
+        return cls(evaluator, opposite, tuner)
+
+    def trivial_scores(self) -> dict[str, Scores]:
+        opposite = self.opposite.trivial_scores() if self.opposite else {}
+        return {
+            title: scores.model_copy(update={"opposite": opposite.get(title)})
+            for title, scores in self.evaluator.trivial_scores().items()
+        }
+
+
+@dataclass(frozen=True)
+class MethodResult:
+    method: str
+    config: RunConfig
+    trials: list[Trial]
+    weights: Weights
+    model: Translator  # of seed 0
+    steps: list[int]  # these and the scores are by seed
+    scores: list[Scores]
+
+
+@dataclass(frozen=True)
+class MethodRunner:
+    """Where and how the runs train. A finished run is only loaded, and any other resumes."""
+
+    dataset: Path
+    out: Path
+    swap: bool
+    device: str
+    display: Display
+    evaluators: Evaluators
+
+    def result(self, entry: MethodPlan, seeds: int, max_trials: int) -> MethodResult:
+        weights = entry.open_weights()
+        trials = self._search(entry, weights, max_trials)
+        weights = max(trials, key=lambda trial: trial.rank).weights if trials else weights
+        runs = (self._run(entry, weights, seed) for seed in range(seeds))
+        model, first = next(runs)
+        steps, scores = [model.card.steps_done], [first]
+        for other, later in runs:
+            steps.append(other.card.steps_done)
+            scores.append(later)
+        return MethodResult(entry.method, entry.config, trials, weights, model, steps, scores)
+
+    def _search(self, entry: MethodPlan, start: Weights, most: int) -> list[Trial]:
+        """Try loss weightings in short runs, all of as many steps as the first."""
+        tuner = self.evaluators.tuner
+        if not tuner or not any(start.values()):
+            return []
+        rest = {
+            key: value for key, value in entry.overrides.items() if key not in ("steps", "minutes")
+        }
+        length: dict[str, float] = {"steps": max(entry.config.steps // TRIAL_SHARE, 1)}
+        if "minutes" in entry.overrides and "steps" not in entry.overrides:
+            length = {"minutes": entry.overrides["minutes"] / TRIAL_SHARE}
+
+        def trial(number: int, weights: Weights) -> float | None:
+            nonlocal length
+            folder = self.out / SEARCHES / entry.method / f"trial-{number}"
+            try:
+                model = self._train(folder, rest | length, weights, self.swap)
+            except Diverged:
+                return None
+            length = {"steps": model.card.steps_planned}
+            primary_score = trial_score(tuner, model)
+            self.display.say(f"{folder} scores {primary_score:.4g}.")
+            return primary_score
+
+        return search(start, most, trial)
+
+    def _run(self, entry: MethodPlan, weights: Weights, seed: int) -> tuple[Translator, Scores]:
+        folder, settings = self.out / RUNS / entry.method, entry.overrides | {"seed": seed}
+        model = self._train(folder / f"seed-{seed}", settings, weights, self.swap)
+        scores = score_model(self.evaluators.evaluator, model)
+        if not self.evaluators.opposite:
+            return model, scores
+        if "b_to_a" in model.card.directions:
+            opposite = score_model(self.evaluators.opposite, model, reverse=True)
+        else:
+            second = self._train(folder / f"seed-{seed}-opposite", settings, weights, not self.swap)
+            opposite = score_model(self.evaluators.opposite, second)
+        return model, scores.model_copy(update={"opposite": opposite})
+
+    def _train(
+        self, folder: Path, settings: Mapping[str, Any], weights: Weights, swap: bool
+    ) -> Translator:
+        return train(
+            self.dataset,
+            out=folder,
+            swap=swap,
+            settings={**settings, **{f"loss.{name}": value for name, value in weights.items()}},
+            device=self.device,
+            quiet=self.display.quiet,
+        )

@@ -1,0 +1,73 @@
+"""Searching a method's loss weights around given values."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from ugac.data.resampling import resize
+from ugac.evaluation.evaluator import Evaluator, model_predictor
+from ugac.inference.translator import Translator
+from ugac.io.arrays import Pixels, as_planes
+
+Weights = dict[str, float]
+
+FACTOR = 5
+_IDENTITY = "identity_weight"
+
+
+class Trial(NamedTuple):
+    weights: Weights
+    score: float | None  # more is better; None for a run that diverged
+
+    @property
+    def rank(self) -> float:
+        return -math.inf if self.score is None else self.score
+
+
+def search(
+    start: Mapping[str, float], most: int, score: Callable[[int, Weights], float | None]
+) -> list[Trial]:
+    """Score `start` and up to `most` − 1 other weightings; return the trials in order.
+
+    First the identity term is dropped, if that helps: it holds a contrast in place that may need
+    to change. Then the weights move by factors of five, together and one by one: down for as long
+    as that helps, or else up. `score` gets each trial's number.
+    """
+    trials: list[Trial] = []
+
+    def rank(weights: Weights) -> float:
+        if len(trials) < most and all(trial.weights != weights for trial in trials):
+            trials.append(Trial(weights, score(len(trials), weights)))
+        return max((t.rank for t in trials if t.weights == weights), default=-math.inf)
+
+    best = dict(start)
+    if _IDENTITY in best and rank(best) < rank(without := best | {_IDENTITY: 0.0}):
+        best = without
+    for group in (list(start), *([name] for name in start)):
+        for factor in (1 / FACTOR, FACTOR):
+            while rank(best) < rank(moved := best | {n: _rounded(best[n] * factor) for n in group}):
+                best = moved
+    return trials
+
+
+def trial_score(tuner: Evaluator, model: Translator) -> float:
+    """Return a trial's merit, plus its lead over the same model given the wrong inputs.
+
+    In a short run, an output that ignores its input and nears the mean image would win otherwise.
+    """
+    answer, inputs = model_predictor(model), tuner.eval_set.inputs
+    context = model.card.slices
+    primary_score = tuner.score(answer, context=context).primary_score
+    if not tuner.eval_set.pairs:
+        return primary_score
+
+    def misled(images: Pixels, index: int) -> Pixels:
+        other = as_planes(inputs.slab((index + len(inputs) // 2) % len(inputs), context))
+        return answer(resize(other, images.shape[1:3])[None], index)
+
+    return primary_score + (primary_score - tuner.score(misled, context=context).primary_score)
+
+
+def _rounded(weight: float) -> float:
+    """Drop rounding error, so that a step down and back up meets the weight that it left."""
+    return float(f"{weight:.12g}")

@@ -1,0 +1,1 @@
+"""Fitting σ and intervals to true pairs."""

@@ -1,0 +1,167 @@
+"""Fitting an error model to true pairs, and giving its intervals their coverage.
+
+The coverage comes from conformal risk control (Angelopoulos et al., 2024). Pixels of one image err
+together, so the unit is a whole subject: its loss is the share of its pixels that the intervals
+miss, and a new subject's expected loss is bounded.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ugac.data.perturbations import perturb
+from ugac.evaluation.eval_set import EvalSet
+from ugac.evaluation.uncertainty import foreground, middle_maps, thinned
+from ugac.inference.translator import Translator
+from ugac.inference.uncertainty import ErrorModel, scatter
+from ugac.io.arrays import Pixels
+
+_PIXELS = 2**17  # of all subjects' foreground
+_MIN_PIXELS = 256  # of an image
+_OTHER_SHARE = 0.25  # as many pixels from damaged input, and from the background
+_DAMAGE = [(kind, level) for level in (1, 2) for kind in ("gaussian", "uniform", "blur", "impulse")]
+_FEATURES = 384
+_MAX_FOLDS = 20
+_RIDGES = 0.001, 0.003, 0.01, 0.03, 0.1, 1.0
+
+_ROUNDING = 1e-9
+
+
+class Sample(NamedTuple):
+    """Rows of pixels."""
+
+    cues: Tensor
+    errors: Tensor  # for each channel, the translation less the truth
+    sigma: Tensor  # the model's own, in one column
+    counted: Tensor  # whether it is of clean input's foreground, for which coverage is promised
+
+
+def _joined(samples: Sequence[Sample]) -> Sample:
+    return Sample(*(torch.cat(rows) for rows in zip(*samples, strict=True)))
+
+
+def collect_samples(
+    model: Translator,
+    eval_set: EvalSet,
+    subjects: Sequence[Sequence[int]],
+    reverse: bool,
+    advance: Callable[[], None],
+) -> list[Sample]:
+    """Return a sample of each subject, given the indices of its pairs."""
+    finish = replace(model.uncertainty(reverse=reverse), error_model=None, with_cues=True)
+    passes, rng = replace(model.predictor(reverse=reverse), finish=finish), np.random.default_rng(0)
+
+    def sample(index: int, most: int) -> Sample:
+        slab, truth = eval_set.inputs.slab(index, model.context), eval_set.targets[index]
+        shown = foreground(eval_set.inputs[index], truth)
+        others = int(_OTHER_SHARE * min(most, int(shown.sum())))
+        damaged = np.stack([perturb(x, *_DAMAGE[index % len(_DAMAGE)], 0) for x in slab])
+        parts = []
+        for source, wanted in (
+            (slab, thinned(shown, most, rng) | thinned(~shown, others, rng)),
+            (damaged, thinned(shown, others, rng) | thinned(~shown, others // 2, rng)),
+        ):
+            maps, counted = middle_maps(passes, source, wanted), shown[wanted] & (source is slab)
+            rows = maps["cues"], maps["image"] - truth[wanted], maps["sigma"], counted
+            parts.append(Sample(*map(torch.from_numpy, rows)))
+        advance()
+        return _joined(parts)
+
+    return [
+        _joined([sample(i, max(_PIXELS // len(subjects) // len(own), _MIN_PIXELS)) for i in own])
+        for own in subjects
+    ]
+
+
+def fit_error_model(subjects: Sequence[Sample], coverage: float) -> ErrorModel:
+    """Fit the bias, then the scatter around it, then the intervals' width.
+
+    Each stage judges a subject by what the others gave, so that none is spent on one job alone.
+    """
+    cues = torch.cat([subject.cues for subject in subjects])
+    draws = torch.Generator().manual_seed(0)
+    mixing = torch.randn(cues.shape[1] + 1, _FEATURES, generator=draws) / cues.shape[1] ** 0.5
+    mixing[0] = 0.7 * torch.randn(_FEATURES, generator=draws)
+    unfitted = torch.empty(0)
+    model = ErrorModel(cues.mean(0), cues.std(0).clamp_min(0.01), mixing, unfitted, unfitted)
+    ridge = _Ridge(model, subjects)
+
+    bias_weights, biases = ridge.fit([subject.errors for subject in subjects])
+    rests = [subject.errors - bias for subject, bias in zip(subjects, biases, strict=True)]
+    root_weights, roots = ridge.fit([rest.abs().mean(1, keepdim=True).sqrt() for rest in rests])
+    scales = [scatter(root, s.sigma)[s.counted] for root, s in zip(roots, subjects, strict=True)]
+    rests, biases, errors = (
+        [rows[subject.counted] for rows, subject in zip(each, subjects, strict=True)]
+        for each in (rests, biases, [subject.errors for subject in subjects])
+    )
+    # σ² sums up to the squared error, though part of the fitted bias is noise.
+    rest, bias, error, scale = (
+        torch.cat(x).square().mean() for x in (rests, biases, errors, scales)
+    )
+    deviation = ((error - bias).maximum(rest / 2) / scale).sqrt()
+    scores = [(rest.abs() / scale).numpy() for rest, scale in zip(rests, scales, strict=True)]
+    return replace(
+        model,
+        weights=torch.cat([bias_weights, root_weights], 1),
+        factors=torch.tensor([deviation, conformal_factor(scores, coverage)]),
+    )
+
+
+class _Ridge:
+    """Ridge regression on an error model's features, in which each subject weighs the same."""
+
+    def __init__(self, model: ErrorModel, subjects: Sequence[Sample]) -> None:
+        self._features = lambda index: model.features(subjects[index].cues).double()
+        self._folds = torch.arange(len(subjects)) % _MAX_FOLDS
+        self._grams = self._by_fold(self._features)
+
+    def fit(self, targets: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """Return the weights, and each subject's predictions by a fit that left its fold out."""
+        grams, moments = self._grams, self._by_fold(lambda index: targets[index].double())
+        penalty = len(targets) * torch.eye(grams.shape[1], dtype=torch.float64)
+        penalty[0, 0] = 0  # the constant feature
+
+        def without_each_fold(ridge: float) -> Tensor:
+            others = grams.sum(0) - grams + ridge * penalty
+            return cast(Tensor, torch.linalg.solve(others, moments.sum(0) - moments))
+
+        def held_out_loss(ridge: float) -> float:
+            weights = without_each_fold(ridge)
+            return (weights * (grams @ weights - 2 * moments)).sum().item()
+
+        best = min(_RIDGES, key=held_out_loss)
+        each = without_each_fold(best)
+        predictions = [(self._features(i) @ each[f]).float() for i, f in enumerate(self._folds)]
+        weights = torch.linalg.solve(grams.sum(0) + best * penalty, moments.sum(0))
+        return weights.float(), predictions
+
+    def _by_fold(self, columns: Callable[[int], Tensor]) -> Tensor:
+        """Sum the subjects' mean products of features and `columns` within each fold."""
+        sums: dict[int, Tensor] = {}
+        for index, fold in enumerate(self._folds.tolist()):
+            features = self._features(index)
+            sums[fold] = sums.get(fold, 0) + features.T @ columns(index) / len(features)
+        return torch.stack(list(sums.values()))
+
+
+def min_subjects(coverage: float) -> int:
+    """With fewer, one new subject that is missed whole would already break the promise."""
+    return math.floor(1 / (1 - coverage) + _ROUNDING)
+
+
+def needed_coverage(coverage: float, subjects: int) -> float:
+    """Return what so many subjects must reach on average, so that a new one gets `coverage`."""
+    return coverage * (subjects + 1) / subjects
+
+
+def conformal_factor(scores: Sequence[Pixels], coverage: float) -> float:
+    """Return the least factor that covers enough, given each subject's errors over their scales."""
+    weights = np.concatenate([np.full(own.size, 1 / own.size) for own in scores])
+    pooled = np.concatenate([own.ravel() for own in scores])
+    needed = needed_coverage(coverage, len(scores))
+    return float(np.quantile(pooled, needed, weights=weights, method="inverted_cdf"))

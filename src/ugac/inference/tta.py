@@ -1,0 +1,103 @@
+"""Test-time augmentation and Monte Carlo dropout: several passes, and their disagreement."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ugac import ggd
+from ugac.io.arrays import Pixels
+from ugac.nets.generator import Generator
+from ugac.nets.layers import seeded_dropout
+
+_NOISE_PERIOD = 256
+_NOISE_STRIDE = 37, 101  # each further pair of views meets the pattern moved by this
+_MIN_LATER_NOISE = 0.02
+_TURNS = (), (2, 3), (3,), (2,)
+_MIRRORS = (), (3,)
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class TestTimeAugmentation:
+    """How a model looks at its input. Nothing in it is left to chance, so results repeat.
+
+    With `turned` or `dither`, the translation is the mean of all views. Otherwise it is the first
+    one, since a mean would blur a photo's invented texture.
+    """
+
+    turned: bool = False
+    dither: float = 0.0
+    passes: int = 1
+    dropout: bool = False  # the epistemic part comes from so many passes with dropout instead
+    slices: int = 1  # that the generator reads and writes at once
+
+    def translation(self, generator: Generator, batch: Tensor, corner: tuple[int, int]) -> Tensors:
+        """Return the `image` alone, in as few passes as that takes."""
+        count = max(self.passes * (not self.dropout), 2) if self._averaged else 1
+        means = [self._view(generator, batch, corner, index)["image"] for index in range(count)]
+        return {"image": sum(means[1:], means[0]) / count}
+
+    def estimate(self, generator: Generator, batch: Tensor, corner: tuple[int, int]) -> Tensors:
+        """Return `image`, the deviations `aleatoric` and `epistemic`, and any `alpha` and `beta`.
+
+        All but `image` have one plane for each slice.
+        """
+        maps = self._view(generator, batch, corner, 0)
+        first = maps["image"]
+        # Sums of differences from the first pass, which keep their digits.
+        total, squares = torch.zeros_like(first), torch.zeros_like(first)
+        for index in range(0 if self.dropout else 1, self.passes):
+            if self.dropout:
+                with seeded_dropout(index):
+                    change = self._view(generator, batch, corner, 0)["image"] - first
+            else:
+                change = self._view(generator, batch, corner, index)["image"] - first
+            total, squares = total + change, squares + change.square()
+        shift = total / self.passes
+        variance = (squares / self.passes - shift.square()).clamp_min(0)
+        if self._averaged:
+            averaged = self.translation(generator, batch, corner) if self.dropout else None
+            maps |= averaged or {"image": first + shift}
+        # Detached, since the root's slope is infinite where the passes agree.
+        maps["epistemic"] = variance.detach().unflatten(1, (self.slices, -1)).mean(2).sqrt()
+        if "alpha" in maps:
+            return maps | {"aleatoric": ggd.variance(maps["alpha"], maps["beta"]).sqrt()}
+        return maps | {"aleatoric": torch.zeros_like(maps["epistemic"])}
+
+    @property
+    def _averaged(self) -> bool:
+        return self.turned or self.dither > 0
+
+    def _view(
+        self, generator: Generator, batch: Tensor, corner: tuple[int, int], index: int
+    ) -> Tensors:
+        """Views come in pairs, of which one gains the noise that the other loses."""
+        pair, flips = index // 2, _TURNS if self.turned else ((),) if self.dither else _MIRRORS
+        if strength := max(self.dither, _MIN_LATER_NOISE) if pair else self.dither:
+            moved = [start + pair * step for start, step in zip(corner, _NOISE_STRIDE, strict=True)]
+            batch = batch + (-1) ** index * strength * _noise(batch, moved)
+        if axes := flips[index % len(flips)]:
+            return {"image": generator(batch.flip(axes)).mean.flip(axes)}
+        mean, alpha, beta = generator(batch)
+        return {"image": mean} | ({} if alpha is None else {"alpha": alpha, "beta": beta})
+
+
+def _noise(batch: Tensor, corner: list[int]) -> Tensor:
+    """Return the part of a fixed, repeating pattern that lies over a tile."""
+    rows, columns = (
+        (start + torch.arange(size)) % _NOISE_PERIOD
+        for start, size in zip(corner, batch.shape[2:], strict=True)
+    )
+    pattern = torch.from_numpy(_noise_pattern(batch.shape[1]))
+    return pattern.index_select(0, rows).index_select(1, columns).to(batch.device).permute(2, 0, 1)
+
+
+@cache
+def _noise_pattern(planes: int) -> Pixels:
+    # NumPy promises that this generator, unlike its newer ones, never changes.
+    draws = np.random.RandomState(0).standard_normal((_NOISE_PERIOD, _NOISE_PERIOD, planes))
+    return draws.astype(np.float32)

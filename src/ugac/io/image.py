@@ -1,0 +1,102 @@
+"""Pixels together with what is needed to write their translation back."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+import numpy as np
+
+from ugac.io.arrays import Array, Pixels
+from ugac.io.geometry import Grid
+from ugac.utils.errors import UgacError
+
+MAX_PIXELS = 2**36  # of a file that is streamed; twice the largest slides
+MAX_PIXELS_AT_ONCE = 2**30  # of what must be decoded in one piece
+MAX_CHANNELS = 64
+
+# What a written file holds. Scans, which leave their folders for a viewer, say so in their header.
+Content = Literal[
+    "translation", "lower bound", "upper bound", "calibrated sigma", "uncalibrated sigma"
+]
+
+
+class Writer(Protocol):
+    """Writes new pixels with a file's format and geometry, to `stem` plus a fitting suffix."""
+
+    def write_image(
+        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
+    ) -> None: ...
+
+    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None: ...
+
+    def sigma_files(self, stem: Path) -> list[Path]: ...
+
+
+@dataclass(frozen=True)
+class Image:
+    """D×H×W×C pixels in the file's units, upright; a scan's axes follow the patient's."""
+
+    pixels: Array
+    format: str
+    writer: Writer
+    grid: Grid | None = None
+    modality: str | None = None  # DICOM's code; "" for a NIfTI file, which names none
+    subject: str | None = None  # a hash of DICOM's patient ID
+
+
+def check_size(shape: tuple[int, ...], max_pixels: int = MAX_PIXELS_AT_ONCE) -> None:
+    """Refuse a channels-last shape past the limits; readers call this before decoding."""
+    *sides, channels = shape
+    size = "×".join(
+        str(side) for side in (sides[1:] if len(sides) > 2 and sides[0] == 1 else sides)
+    )
+    if min(shape) < 1:
+        raise UgacError("holds no pixels. Replace or remove it.")
+    if math.prod(sides) > max_pixels:
+        remedy = "Split it." if max_pixels == MAX_PIXELS else "Save it as a tiled TIFF."
+        raise UgacError(f"{size} is past the limit of {max_pixels:,} pixels. {remedy}")
+    if channels > MAX_CHANNELS:
+        raise UgacError(
+            f"{size}×{channels} is past the limit of {MAX_CHANNELS} channels. "
+            "Give one image or volume, with its channels last."
+        )
+
+
+def check_finite(values: Pixels) -> None:
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise UgacError("holds NaN or infinite values. Replace them with the background value.")
+
+
+def as_numbers(pixels: Pixels) -> Pixels:
+    """Return pixels in native byte order and in a type that a domain can have."""
+    kind, size = pixels.dtype.kind, pixels.dtype.itemsize
+    if kind == "b":
+        return pixels.astype(np.uint8) * 255
+    if kind not in "uif":
+        raise UgacError(f"holds {pixels.dtype} values. Save real numbers, such as float32.")
+    if size >= 8 or (kind, size) == ("f", 2):
+        return pixels.astype(np.float64 if size >= 8 else np.float32, copy=False)
+    return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+
+
+def is_grey(pixels: Pixels) -> bool:
+    """Tell whether channels-last pixels are one channel, or that channel saved three times."""
+    channels = pixels.shape[-1]
+    return channels == 1 or (channels == 3 and bool((pixels[..., 1:] == pixels[..., :1]).all()))
+
+
+def with_channels(images: Pixels, channels: int) -> Pixels:
+    """Return channels-last float images as they are, or, with other channels, their grey."""
+    if images.shape[-1] == channels:
+        return images
+    return images.mean(axis=-1, keepdims=True).repeat(channels, axis=-1)
+
+
+def over_black(colour: Pixels, alpha: Pixels) -> Pixels:
+    """Blend channels-last `colour` onto black, the background of a scan; opaque pixels are kept."""
+    opaque = 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max
+    if (alpha == opaque).all():
+        return colour
+    blended = colour * (alpha[..., None] / np.float32(opaque))
+    return (blended if colour.dtype.kind == "f" else np.rint(blended)).astype(colour.dtype)

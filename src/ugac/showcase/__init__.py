@@ -1,1 +1,0 @@
-"""The demo, and the phantoms that it trains on."""

@@ -1,1 +1,0 @@
-"""The whole-job calls that judge models: `evaluate`, `calibrate` and `benchmark`."""

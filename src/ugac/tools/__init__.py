@@ -1,0 +1,1 @@
+"""The demo with its phantoms, and `inspect`."""

@@ -1,0 +1,117 @@
+"""The processes that torchrun started, or this one alone."""
+
+import atexit
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+from ugac.utils.errors import UgacError
+
+# One may translate a slide for hours while the others wait. A dead peer is noticed sooner.
+_TIMEOUT = timedelta(days=1)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Every process must make the same calls in the same order. Alone, they cost nothing."""
+
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_rank0(self) -> bool:
+        """Tell whether this is the one process that writes files and messages."""
+        return self.rank == 0
+
+    def run_on_rank0(self, work: Callable[[], T]) -> T:
+        """Run `work` on rank 0, and give every rank its result, or its error."""
+        if self.size == 1:
+            return work()
+        outcome: list[Any] = [None]
+        if self.is_rank0:
+            try:
+                outcome = [work()]
+            except UgacError as error:
+                outcome = [error]
+        with _collective():
+            dist.broadcast_object_list(outcome)
+        if isinstance(outcome[0], UgacError):
+            raise outcome[0]
+        return outcome[0]
+
+    def all_gather(self, value: T) -> list[T]:
+        """Return every process's value, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            with _collective():
+                dist.all_gather_object(values, value)
+        return values
+
+    def require_same(self, value: object, what: str) -> None:
+        if any(other != value for other in self.all_gather(value)):
+            raise UgacError(f"the processes were given different {what}. Give all the same.")
+
+    def all_max(self, number: int) -> int:
+        """Return the largest of the processes' numbers, without waiting for a GPU."""
+        if self.size == 1:
+            return number
+        shared = torch.tensor(number)
+        with _collective():
+            dist.all_reduce(shared, dist.ReduceOp.MAX)
+        return int(shared)
+
+    def all_mean(self, tensor: Tensor) -> None:
+        with _collective():
+            dist.all_reduce(tensor.div_(self.size))
+
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrite the tensors with those of rank 0."""
+        for tensor in tensors if self.size > 1 else ():
+            packed = tensor.detach().contiguous()
+            with _collective():
+                dist.broadcast(packed, 0)
+            tensor.detach().copy_(packed)
+
+
+SINGLE = Ranks()
+
+
+def init_distributed(device: torch.device) -> Ranks:
+    """Join the other processes that torchrun started, each on its own GPU if `device` is one."""
+    if not dist.is_available() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return SINGLE
+    if device.type == "mps":
+        raise UgacError("several processes cannot share an MPS device. Leave out torchrun.")
+    if device.type == "cuda":
+        index, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+        if index >= count:
+            raise UgacError(f"this machine has {count} GPU(s). Lower --nproc-per-node to that.")
+        torch.cuda.set_device(index)
+    if not dist.is_initialized():
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        dist.init_process_group(backend, timeout=_TIMEOUT)
+        # No sooner: a second group would find the first one's addresses in torchrun's store.
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    return Ranks(dist.get_rank(), dist.get_world_size())
+
+
+@contextmanager
+def _collective() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0][-160:]
+        raise UgacError(
+            f"lost contact with another process ({cause}). Run the same command again."
+        ) from error

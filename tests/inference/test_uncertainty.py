@@ -1,0 +1,169 @@
+"""σ's parts, and the flag on unfamiliar input."""
+
+import csv
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    GREY8,
+    GREY16,
+    blobs,
+    cells,
+    identity_translator,
+    random_translator,
+    save,
+    train_tiny,
+    with_card,
+)
+from scipy.stats import gennorm
+
+import ugac
+from ugac import UgacError
+from ugac.data.normalization import Domain
+from ugac.data.perturbations import perturb
+from ugac.inference.tiling import TiledPredictor
+from ugac.inference.tta import TestTimeAugmentation
+from ugac.nets.cascade import CascadeSettings
+from ugac.nets.layers import ChannelDropout, seeded_dropout
+from ugac.tools.phantom import phantom
+
+FLOAT = Domain(channels=1, dtype="float32", low=0, high=2)
+TWO_VIEWS = {"turned_view": True, "dither": 0.02}
+SCAN = blobs(0, (32, 32), top=65535, dtype=np.uint16)
+
+
+@pytest.mark.parametrize("settings", [None, CascadeSettings(width=2)])
+def test_the_variances_add_up(settings):
+    result = ugac.load(random_translator(GREY16, FLOAT, settings), passes=2)(SCAN)
+    np.testing.assert_allclose(result.aleatoric, gennorm.std(result.beta, 0, result.alpha), 1e-4)
+    assert result.epistemic.mean() > 0
+    np.testing.assert_allclose(result.sigma, np.hypot(result.aleatoric, result.epistemic), 1e-5)
+    assert (result.calibrated, result.lower, result.flagged) == (False, None, None)
+
+
+def test_the_epistemic_part_is_the_deviation_over_dropout_passes():
+    translator = ugac.load(random_translator(GREY16, FLOAT, CascadeSettings(width=2)), passes=7)
+    net, source = translator.model.generators["a_to_b"], torch.tensor(SCAN / 65535).float()
+    outputs = []
+    with torch.no_grad():
+        for seed in range(7):
+            with seeded_dropout(seed):
+                outputs.append(2 * net(source[None, None]).mean[0, 0].numpy())
+        plain = 2 * net(source[None, None]).mean[0, 0].numpy()
+    result = translator(SCAN)
+    np.testing.assert_allclose(result.epistemic, np.std(outputs, axis=0), atol=1e-5)
+    np.testing.assert_allclose(result.image, plain, atol=1e-5)
+
+
+def test_seeded_dropout_drops_whole_channels_at_its_rate_and_keeps_the_mean():
+    layer, ones = ChannelDropout(0.25).eval(), torch.ones(2, 4000, 2, 2)
+    with seeded_dropout(0):
+        dropped = layer(ones)
+    assert (dropped == dropped[:1, :, :1, :1]).all()
+    assert (dropped == 0).float().mean() == pytest.approx(0.25, abs=0.02)
+    assert dropped.mean() == pytest.approx(1, abs=0.03)
+    assert torch.equal(layer(ones), ones)
+
+
+@pytest.mark.parametrize(
+    ("card", "passes", "expected"),
+    [({}, None, 1), ({}, 6, 6), (TWO_VIEWS, None, 2), (TWO_VIEWS, 6, 6)],
+)
+def test_a_translation_costs_its_passes_and_no_more(card, passes, expected):
+    seen = []
+    translator = with_card(
+        identity_translator(GREY16, change=lambda x: seen.append(x) or x), **card
+    )
+    assert (ugac.load(translator, passes=passes)(SCAN).epistemic is None) == (expected == 1)
+    assert len({x.numpy().tobytes() for x in seen}) == len(seen) == expected
+
+
+def test_a_photos_second_view_feeds_sigma_and_leaves_the_image_sharp():
+    ramp = torch.linspace(0, 0.2, 32)
+    result = ugac.load(identity_translator(GREY16, FLOAT, change=lambda x: x + ramp), passes=2)(
+        SCAN
+    )
+    np.testing.assert_allclose(result.image, 2 * (SCAN / 65535 + ramp.numpy()), atol=1e-5)
+    np.testing.assert_allclose(result.epistemic[0], (ramp - ramp.flip(0)).abs(), atol=1e-5)
+
+
+@pytest.mark.parametrize("passes", [1, 0, 1001, 2.5, "8"])
+def test_useless_numbers_of_passes_are_refused(passes):
+    with pytest.raises(UgacError, match="from 2 to 1,000"):
+        ugac.load(with_card(random_translator(), **TWO_VIEWS), passes=passes)
+
+
+def test_each_domains_gain_doubt_grows_with_its_brightness():
+    translator = with_card(identity_translator(GREY8), gain_doubt=(0.1, 0.2))
+    pixels = np.uint8([[0, 255]])
+    np.testing.assert_allclose(translator(pixels).sigma, [255 * np.hypot(0.1, [0, 0.2])], 1e-5)
+    back = translator(pixels, reverse=True)
+    np.testing.assert_allclose(back.sigma, [255 * np.hypot(0.1, [0, 0.1])], 1e-5)
+
+
+def test_slices_vote_across_batches(monkeypatch):
+    offsets = torch.tensor([0.3, 0.0, 0.6]).view(3, 1, 1)
+    generator = identity_translator(GREY8, change=lambda x: x + offsets, slices=3).model.generators
+    volume = np.random.default_rng(0).random((5, 4, 4, 1), np.float32)
+    expected = volume + np.reshape([0.15, 0.3, 0.3, 0.3, 0.3], (5, 1, 1, 1))
+    for slices_in_a_batch in (1, 2, 5):
+        monkeypatch.setattr("ugac.inference.tiling._PIXELS_IN_A_BATCH", 16 * slices_in_a_batch)
+        voted = TiledPredictor(generator["a_to_b"], TestTimeAugmentation(slices=3))(volume)["image"]
+        np.testing.assert_allclose(voted, expected, atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def heads(tmp_path_factory):
+    """A model of phantoms whose T2 varies in gain, and pairs that it never saw."""
+    folder, rng = tmp_path_factory.mktemp("heads"), np.random.default_rng(0)
+    pairs = np.array([phantom(rng) for _ in range(100)])
+    pairs[:, 1] = pairs[:, 1] * np.exp(rng.uniform(-0.35, 0, (100, 1, 1)))
+    for index, (t1, t2) in enumerate(pairs[:60]):
+        save(folder / "trainA" / f"{index}.png", t1)
+        save(folder / "trainB" / f"{index}.png", t2)
+    train_tiny(folder, out=folder / "run")
+    return ugac.load(folder / "run", device="cpu"), pairs[60:]
+
+
+def test_gain_doubt_is_measured_on_the_training_images(heads):
+    in_t1, in_t2 = heads[0].card.gain_doubt
+    assert in_t1 < 0.05 < 0.08 < in_t2 < 0.13
+
+
+def test_unfamiliar_input_is_flagged_and_clean_input_seldom(heads):
+    translator, (t1, t2) = heads[0], heads[1].transpose(1, 0, 2, 3)
+
+    def share(images, **options):
+        return np.mean([translator(image, **options).flagged for image in images])
+
+    assert share(t1) <= 0.1
+    assert share(t2, reverse=True) <= 0.1
+    assert share(t2) == share(t1, reverse=True) == 1
+    assert share([np.tile(cells(n, 200, 30), (2, 2)) for n in range(5)]) == 1
+    for kind in ("gaussian", "blur", "impulse", "stripes"):
+        assert (
+            share([65535 * perturb(x[..., None] / np.float32(65535), kind, 3, 0) for x in t1[:5]])
+            == 1
+        )
+    assert share([0 * t1[0], t1[0, :3, :5]]) == 1
+
+
+def test_a_volume_is_judged_by_its_slices_that_show_something(heads):
+    translator, pairs = heads
+    for domain in (0, 1):
+        volume = np.pad(pairs[:6, domain], [(6, 6), (0, 0), (0, 0)])
+        assert translator.volume(volume).flagged == bool(domain)
+
+
+def test_the_summary_flags_and_labels_each_file(heads, tmp_path, capsys):
+    translator, pairs = heads
+    save(tmp_path / "in" / "t1.png", pairs[0, 0])
+    save(tmp_path / "in" / "t2.png", pairs[0, 1])
+    ugac.translate(translator, tmp_path / "in", out=tmp_path / "out")
+    t1, t2 = csv.DictReader((tmp_path / "out" / "summary.csv").read_text().splitlines())
+    assert (t1["flagged"], t2["flagged"], t1["calibrated"]) == ("false", "true", "false")
+    assert float(t1["unfamiliarity"]) == pytest.approx(translator(pairs[0, 0]).unfamiliarity, 1e-4)
+    said = capsys.readouterr().err
+    assert "σ is not calibrated" in said
+    assert "1 input(s), such as t2.png, are unlike the training images" in said
