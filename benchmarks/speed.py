@@ -28,8 +28,8 @@ from ugac.data.layout import find_sources
 from ugac.io.pictures import write_png
 from ugac.training.execution import training_state
 from ugac.training.loader import BatchLoader
-from ugac.training.presets import build_method, resolve_config
-from ugac.training.trainer import Trainer
+from ugac.training.presets import resolve_config
+from ugac.training.trainer import Trainer, build_method
 from ugac.utils.devices import native_dtype, pick_device
 from ugac.utils.progress import Display
 

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import discs, pixels_of
+from helpers import discs, log_rows, pixels_of
+from safetensors.torch import load_file
 
 import ugac
 from ugac.data.fingerprints import among, fingerprints
+from ugac.io.tensors import read_tensors, write_tensors
 
 STORED = Path(__file__).parent / "stored"
 every_run = pytest.mark.parametrize(
@@ -44,8 +46,36 @@ def test_a_model_still_knows_the_images_that_it_saw():
 
 
 @every_run
-def test_the_run_resumes(stored, run, capsys):
+def test_the_run_goes_on_from_its_checkpoint(stored, run):
     shutil.copytree(stored, run)
-    translator = ugac.train(STORED / "data", out=run, config=run / "config.yaml", device="cpu")
-    assert "Resuming from step 2" in capsys.readouterr().err
-    assert translator.card.steps_done == 4
+    assert resume(run).card.steps_done == 4
+    # Steps 1 and 2 did not run again, or their timings would differ; yet Adam counts them.
+    assert (run / "log.jsonl").read_bytes().startswith((stored / "log.jsonl").read_bytes())
+    assert load_file(max(run.glob("checkpoints/*")))["optimizer.generators.count"] == 4
+
+
+@pytest.mark.parametrize(
+    "stored",
+    sorted(path.parents[1] for path in STORED.glob("format-*/*/checkpoints/step-000000001.*")),
+    ids=lambda p: f"{p.parent.name}-{p.name}",
+)
+def test_a_repeated_step_has_the_stored_losses(stored, run):
+    shutil.copytree(stored, run)
+    max(run.glob("checkpoints/*")).unlink()
+    resume(run)
+    expected = {key: value for key, value in log_rows(stored)[1].items() if "round" not in key}
+    assert {key: log_rows(run)[1][key] for key in expected} == pytest.approx(expected, rel=1e-3)
+
+
+def resume(run):
+    settings = {"runtime.precision": "float32"}
+    config = run / "config.yaml"
+    return ugac.train(STORED / "data", out=run, config=config, settings=settings, device="cpu")
+
+
+def test_a_header_may_leave_out_what_format_1_made_optional(tmp_path):
+    stored = STORED / "format-1/ugac/model.safetensors"
+    tensors, header = read_tensors(stored)
+    optional = {"heads", "slices", "turned_view", "dither", "swapped", "gain_doubt"}
+    write_tensors(tmp_path / "model", tensors, {k: header[k] for k in header.keys() - optional})
+    assert ugac.load(tmp_path / "model").card == ugac.load(stored).card

@@ -22,8 +22,8 @@ from scipy.stats import spearmanr
 
 import ugac
 from ugac import UgacError
+from ugac.data.foreground import foreground
 from ugac.data.normalization import Domain
-from ugac.evaluation.uncertainty import foreground
 
 FLOAT = Domain(channels=1, dtype="float32", low=0, high=1)
 

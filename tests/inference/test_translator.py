@@ -78,7 +78,7 @@ def test_tiling_an_identity_returns_its_input(shape, stride, reach, context):
     pixels = np.random.default_rng(0).random((*shape, 2), np.float32)
     result = TiledPredictor(
         generator, TestTimeAugmentation(True, 0.03, slices=context), tile_side=16
-    )(pixels)["image"]
+    )(pixels).image
     np.testing.assert_allclose(result, pixels, atol=1e-6)
 
 
@@ -94,12 +94,16 @@ def test_tiles_of_half_blank_half_texture_equal_the_whole(settings, shape, toler
     generator.register_forward_hook(lambda *_: tiles.append(1))
     pixels = np.random.default_rng(0).random((1, *shape, 1), np.float32)
     pixels[:, :, :200] = 0
-    views = TestTimeAugmentation(dither=0.03, passes=3, dropout=settings.kind == "cascade")
-    finish = Uncertainty((-9, 9), with_cues=settings.kind == "local")
-    whole, tiled = (TiledPredictor(generator, views, finish, side)(pixels) for side in (4096, 16))
+    tta = TestTimeAugmentation(dither=0.03, passes=3, dropout=settings.kind == "cascade")
+    uncertainty = Uncertainty((-9, 9), with_cues=settings.kind == "local")
+    whole, tiled = (
+        TiledPredictor(generator, tta, uncertainty, side)(pixels) for side in (4096, 16)
+    )
     assert len(tiles) > 18
-    for name, values in whole.items():
-        np.testing.assert_allclose(tiled[name], values, atol=2e-3 if name == "cues" else tolerance)
+    for name, values in whole.present().items():
+        np.testing.assert_allclose(
+            getattr(tiled, name), values, atol=2e-3 if name == "cues" else tolerance
+        )
 
 
 @pytest.mark.parametrize("settings", NORMALIZING)

@@ -109,7 +109,7 @@ def test_slices_vote_across_batches(monkeypatch):
     expected = volume + np.reshape([0.15, 0.3, 0.3, 0.3, 0.3], (5, 1, 1, 1))
     for slices_in_a_batch in (1, 2, 5):
         monkeypatch.setattr("ugac.inference.tiling._PIXELS_IN_A_BATCH", 16 * slices_in_a_batch)
-        voted = TiledPredictor(generator["a_to_b"], TestTimeAugmentation(slices=3))(volume)["image"]
+        voted = TiledPredictor(generator["a_to_b"], TestTimeAugmentation(slices=3))(volume).image
         np.testing.assert_allclose(voted, expected, atol=1e-6)
 
 

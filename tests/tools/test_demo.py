@@ -31,5 +31,5 @@ def test_the_demo_learns_and_draws(tmp_path, monkeypatch):
 
 
 def test_the_demo_leaves_a_folder_in_use_alone(data):
-    with pytest.raises(ugac.UgacError, match="not a ugac demo"):
+    with pytest.raises(ugac.UgacError, match="ugac demo did not write it"):
         ugac.demo(data)

@@ -143,7 +143,7 @@ def test_options_override_settings_which_override_the_file(tmp_path, encoding):
         merge_settings(file, {"seed": 2, "pool": 2}, {"seed": 3, "minutes": 5, "size": None})
     )
     assert (config.seed, config.pool, config.minutes, config.optimizer.rate) == (3, 2, 5, 1e-3)
-    assert config.steps != 9
+    assert config.steps is None
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_a_contrast_that_the_data_cannot_tell_is_in_doubt(tmp_path):
 )
 def test_the_checkup_names_each_fault(tmp_path, change, fault):
     validator = checkup_of(cell_data(tmp_path / "data", DARK))
-    validation = validator.validation(validator.outputs({"a_to_b": Identity(change, 1)}))
+    validation = validator.validate(validator.outputs({"a_to_b": Identity(change, 1)}))
     named = [text for bit, text in enumerate(FAULTS) if validation.faults >> bit & 1]
     assert [fault in text for text in named] == [True] * bool(fault)
     assert (validation.score > 0.5) == (fault is None)
@@ -112,7 +112,7 @@ def test_the_checkup_names_each_fault(tmp_path, change, fault):
 
 def test_a_copy_is_no_fault_between_domains_that_look_alike(tmp_path):
     validator = checkup_of(cell_data(tmp_path / "data", BRIGHT))
-    assert validator.validation(validator.sources).faults == 0
+    assert validator.validate(validator.sources).faults == 0
 
 
 def test_a_run_that_fails_says_so_wherever_its_model_is_used(tmp_path, run, capsys):

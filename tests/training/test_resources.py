@@ -17,8 +17,9 @@ from ugac.data.dataset import Dataset
 from ugac.data.layout import find_sources
 from ugac.data.sampling import CropSampler
 from ugac.nets.resnet import ResNetSettings
-from ugac.training.presets import build_method, resolve_config
+from ugac.training.presets import resolve_config
 from ugac.training.step import StepInputs, TrainStep
+from ugac.training.trainer import build_method
 from ugac.utils.progress import Display
 
 GIB = 2**30

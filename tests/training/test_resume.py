@@ -201,7 +201,7 @@ def test_a_lost_model_comes_back_from_the_checkpoint(data, run):
 
 
 def test_folders_in_use_are_left_alone(data, run):
-    with pytest.raises(UgacError, match="not a ugac run"):
+    with pytest.raises(UgacError, match="ugac train did not write it"):
         train_tiny(data, out=data)
     with pytest.raises(UgacError, match="among the images"):
         train_tiny(data, out=data / "trainA" / "run")

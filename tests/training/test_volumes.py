@@ -13,7 +13,8 @@ from ugac.data.dataset import Dataset
 from ugac.data.layout import find_sources, pair_files
 from ugac.io.arrays import Cache
 from ugac.methods import METHODS
-from ugac.training.presets import build_method, resolve_config
+from ugac.training.presets import resolve_config
+from ugac.training.trainer import build_method
 from ugac.utils.progress import Display
 
 

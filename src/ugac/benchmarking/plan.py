@@ -16,7 +16,8 @@ from ugac.io.outputs import write_bytes
 from ugac.io.yaml_file import read_yaml
 from ugac.methods import method_named
 from ugac.training.config import NETWORKS, RunConfig
-from ugac.training.presets import build_method, resolve_config
+from ugac.training.presets import resolve_config
+from ugac.training.trainer import build_method
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
 

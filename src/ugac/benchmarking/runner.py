@@ -15,7 +15,7 @@ from ugac.evaluation.labels import Labels
 from ugac.evaluation.protocol import LabelTask, score_model
 from ugac.evaluation.scores import Scores
 from ugac.inference.translator import Translator
-from ugac.training.config import RunConfig
+from ugac.training.config import LENGTH_KEYS, RunConfig
 from ugac.training.train import train
 from ugac.utils.errors import Diverged, UgacError
 from ugac.utils.progress import Display
@@ -104,11 +104,11 @@ class MethodRunner:
         tuner = self.evaluators.tuner
         if not tuner or not any(start.values()):
             return []
-        rest = {
-            key: value for key, value in entry.overrides.items() if key not in ("steps", "minutes")
-        }
-        length: dict[str, float] = {"steps": max(entry.config.steps // TRIAL_SHARE, 1)}
-        if "minutes" in entry.overrides and "steps" not in entry.overrides:
+        rest = {key: value for key, value in entry.overrides.items() if key not in LENGTH_KEYS}
+        length: dict[str, float]
+        if entry.config.steps:
+            length = {"steps": max(entry.config.steps // TRIAL_SHARE, 1)}
+        else:
             length = {"minutes": entry.overrides["minutes"] / TRIAL_SHARE}
 
         def trial(number: int, weights: Weights) -> float | None:

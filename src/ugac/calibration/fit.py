@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ugac.data.foreground import foreground
 from ugac.data.perturbations import perturb
 from ugac.evaluation.eval_set import EvalSet
-from ugac.evaluation.uncertainty import foreground, middle_maps, thinned
+from ugac.evaluation.uncertainty import maps_at, thinned
 from ugac.inference.translator import Translator
 from ugac.inference.uncertainty import ErrorModel, scatter
 from ugac.io.arrays import Pixels
@@ -53,21 +54,22 @@ def collect_samples(
     advance: Callable[[], None],
 ) -> list[Sample]:
     """Return a sample of each subject, given the indices of its pairs."""
-    finish = replace(model.uncertainty(reverse=reverse), error_model=None, with_cues=True)
-    passes, rng = replace(model.predictor(reverse=reverse), finish=finish), np.random.default_rng(0)
+    with_cues = replace(model.uncertainty(reverse=reverse), error_model=None, with_cues=True)
+    predictor = replace(model.predictor(reverse=reverse), uncertainty=with_cues)
+    rng = np.random.default_rng(0)
 
-    def sample(index: int, most: int) -> Sample:
+    def sample(index: int, limit: int) -> Sample:
         slab, truth = eval_set.inputs.slab(index, model.context), eval_set.targets[index]
         shown = foreground(eval_set.inputs[index], truth)
-        others = int(_OTHER_SHARE * min(most, int(shown.sum())))
+        others = int(_OTHER_SHARE * min(limit, int(shown.sum())))
         damaged = np.stack([perturb(x, *_DAMAGE[index % len(_DAMAGE)], 0) for x in slab])
         parts = []
         for source, wanted in (
-            (slab, thinned(shown, most, rng) | thinned(~shown, others, rng)),
+            (slab, thinned(shown, limit, rng) | thinned(~shown, others, rng)),
             (damaged, thinned(shown, others, rng) | thinned(~shown, others // 2, rng)),
         ):
-            maps, counted = middle_maps(passes, source, wanted), shown[wanted] & (source is slab)
-            rows = maps["cues"], maps["image"] - truth[wanted], maps["sigma"], counted
+            maps, counted = maps_at(predictor, source, wanted), shown[wanted] & (source is slab)
+            rows = maps.cues, maps.image - truth[wanted], maps.sigma, counted
             parts.append(Sample(*map(torch.from_numpy, rows)))
         advance()
         return _joined(parts)

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from ugac.data.normalization import DIRECTIONS, Domain
-from ugac.inference.module import OUTPUTS
 from ugac.inference.translator import Translator, load
 from ugac.io.arrays import Pixels
 from ugac.io.outputs import write_bytes
@@ -117,7 +116,8 @@ def _largest_difference(data: bytes, translator: Translator, reverse: bool) -> f
             results = [translator.volume(images, reverse=reverse)]
         else:
             results = [translator(image, reverse=reverse) for image in images]
-        for name, values in zip(OUTPUTS, session.run(None, {"input": batch}), strict=False):
+        names = [output.name for output in session.get_outputs()]
+        for name, values in zip(names, session.run(None, {"input": batch}), strict=True):
             expected = np.ravel([getattr(result, name) for result in results])
             differences.append(np.abs(values.transpose(0, 2, 3, 1).ravel() - expected).max())
     return float(np.max(differences) / target.span)

@@ -21,9 +21,9 @@ def mirror(images: Tensor, horizontal: bool, vertical: bool) -> Tensor:
     return images
 
 
-def zoom_in(images: Tensor, most: float) -> Tensor:
-    """Enlarge a random part by up to `most`, with nearest neighbours, so label colours survive."""
-    kept = 1 / (1 + most * per_image(images))
+def zoom_in(images: Tensor, limit: float) -> Tensor:
+    """Enlarge a random part by up to `limit`, with nearest neighbours, so label colours survive."""
+    kept = 1 / (1 + limit * per_image(images))
     for axis, shape in ((2, (-1, 1)), (3, (1, -1))):
         size = images.shape[axis]
         centres = torch.arange(size, device=images.device).view(shape) + 0.5
@@ -56,8 +56,8 @@ def corrupt(images: Tensor, *, quantitative: bool = False) -> Tensor:
     In `quantitative` units a gain or an offset is information, so those are left out.
     """
 
-    def strength(chance: float, most: float) -> Tensor:
-        return most * per_image(images) * (per_image(images) < chance)
+    def strength(chance: float, limit: float) -> Tensor:
+        return limit * per_image(images) * (per_image(images) < chance)
 
     count, planes, height, width = images.shape
     if not quantitative:

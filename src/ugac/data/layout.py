@@ -118,9 +118,8 @@ def source_in(folder: Path, without_splits: bool = False) -> Source:
     children = sorted(folder.iterdir()) if without_splits else []
     splits = [p for p in children if p.name.lower().startswith(_NOT_FOR_TRAINING) and p.is_dir()]
     found = find_images(folder, splits.__contains__)
-    left_out = f"Left out as other splits: {', '.join(path.name for path in splits)}." * bool(
-        splits
-    )
+    names = ", ".join(path.name for path in splits)
+    left_out = f"Left out as other splits: {names}." if splits else ""
     return Source(
         folder, found.images, note=f"{found.skipped_note()} {left_out}".strip(), series=found.series
     )

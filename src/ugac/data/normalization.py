@@ -9,8 +9,11 @@ from statistics import median_low
 from typing import Literal, Self, TypeVar
 
 import numpy as np
+import torch
 from pydantic import Field, PositiveFloat, model_validator
+from torch import Tensor
 
+from ugac.data.foreground import is_blank
 from ugac.data.resampling import resize_slices
 from ugac.io.arrays import ALL, Array, Converted, Pixels, sample
 from ugac.io.geometry import Grid
@@ -24,7 +27,6 @@ PixelType = Literal["uint8", "int8", "uint16", "int16", "uint32", "int32", "floa
 Scaling = Literal["fitted", "calibrated", "per_image", "hounsfield", "labels"]
 Converter = Callable[[Pixels], Pixels]
 
-EMPTY_LEVEL = 0.05  # of the range; what differs less from the background is background
 HOUNSFIELD_RANGE = -1024.0, 2048.0  # from air to dense bone
 MAX_RESAMPLING = 8  # the largest ratio of pixel sizes that is believed
 _MIN_UNSHIFTED_CT = 900  # water, in values that still lack their intercept
@@ -104,6 +106,28 @@ class Domain(Settings):
                 limits.min, top if int(top) == limits.max else np.nextafter(top, 0)
             )
         return pixels.repeat(3, axis=-1) if self.grey_as_rgb else pixels
+
+    def scale_tensor(self, pixels: Tensor) -> Tensor:
+        """Do `converter` and `scale` on N×C×H×W input in the right units, traceably.
+
+        For a domain of volumes, the batch is the slices of one.
+        """
+        pixels = pixels[:, : self.channels]
+        if self.scaling == "hounsfield":
+            pixels = pixels.clamp_min(self.low)
+        elif self.scaling == "per_image":
+            rows = pixels.reshape(1, -1) if self.volumes else pixels.flatten(1)
+            level = _bright_levels(rows.sort(dim=1).values)
+            known = level > 0
+            if self.volumes:  # one slice does not tell its volume's brightness
+                known = known & (torch.ones_like(pixels[:, 0, 0, 0]).sum() > 1)
+            pixels = pixels * (self.high / level.where(known, self.high)).view(-1, 1, 1, 1)
+        return (pixels - self.low) / self.span
+
+    def unscale_tensor(self, values: Tensor) -> Tensor:
+        """Do `unscale` on N×C×H×W output, traceably."""
+        pixels = values.clamp(*self.limits) * self.span + self.low
+        return pixels.repeat(1, 3, 1, 1) if self.grey_as_rgb else pixels
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -204,12 +228,25 @@ def bright_level(pixels: Pixels) -> float:
     values = pixels[pixels > 0]
     if not len(values):
         return 0.0
-    foreground = values[values > 0.1 * np.quantile(values, 0.99, method="lower")]
-    return float(np.quantile(foreground, 0.99, method="lower"))
+    # NumPy sorts many times faster than PyTorch.
+    ordered = np.sort(values.astype(np.result_type(values.dtype, np.float32), copy=False))
+    return _bright_levels(torch.from_numpy(ordered)[None]).item()
+
+
+def _bright_levels(ordered: Tensor) -> Tensor:
+    """Return `bright_level` for each sorted row, with shapes that do not depend on the values."""
+
+    def percentile_99(above: Tensor | float) -> Tensor:
+        count = (ordered > above).sum(1, keepdim=True)
+        return ordered.gather(1, ordered.shape[1] - 1 - (count + 98) // 100)
+
+    return percentile_99(0.1 * percentile_99(0))
 
 
 @dataclass(frozen=True)
 class ImageStats:
+    """What one image says about its domain: enough to fit a scaling without keeping its pixels."""
+
     format: str
     shape: tuple[int, ...]
     dtype: str
@@ -280,9 +317,7 @@ def _filled(pixels: Array) -> Pixels:
         return np.zeros(1, np.intp)
     step = slice(None, None, max(math.isqrt(math.prod(pixels.shape[1:]) // _VALUES_OF_A_SLICE), 1))
     deviations = pixels[ALL, step, step].std(axis=(1, 2), dtype=np.float32).max(axis=1)
-    varied = deviations[deviations > 0]
-    least = _EMPTY_SHARE * np.quantile(varied, 0.9) if len(varied) else 0
-    return np.flatnonzero(deviations >= least)
+    return np.flatnonzero(~is_blank(deviations, _EMPTY_SHARE))
 
 
 def fit_domain(
@@ -292,7 +327,7 @@ def fit_domain(
     all_stats = list(files.values())
     if all(least == most for least, most in (stats.extremes for stats in all_stats)):
         raise UgacError(f"{folder}: every image is blank. Check how they were exported.")
-    scaling: Scaling = chosen or _commonest(stats.scaling for stats in all_stats)
+    scaling: Scaling = chosen or _most_common(stats.scaling for stats in all_stats)
     if not chosen and scaling != "hounsfield":
         kinds = [_KINDS.get(stats.scaling, _OTHER_KIND) for stats in all_stats]
         _require_alike(folder, files, kinds)
@@ -301,15 +336,16 @@ def fit_domain(
         types = [p.dtype if p.modality is None and "int" in p.dtype else "float" for p in all_stats]
         _require_alike(folder, files, types)
     channels = [1 if stats.grey else stats.shape[3] for stats in all_stats]
-    usual = _commonest(channels)
+    usual = _most_common(channels)
     # Photo collections hold the odd grey picture.
     _require_alike(
         folder, files, [f"{usual if (n, usual) == (1, 3) else n}-channel" for n in channels]
     )
 
-    dtype = _commonest(stats.dtype for stats in all_stats)
+    dtype = _most_common(stats.dtype for stats in all_stats)
     low, high = _range(all_stats, scaling, dtype)
-    by_slice = [stats for stats in all_stats for _ in stats.filled]  # so that scouts weigh little
+    # Counted once for each slice, so that scouts weigh little.
+    by_slice = [stats for stats in all_stats for _ in stats.filled]
     spacings = [stats.grid.spacing_mm[1:] for stats in by_slice if stats.grid]
     return Domain.model_validate(
         {
@@ -317,10 +353,10 @@ def fit_domain(
             "dtype": dtype,
             "low": low,
             "high": high,
-            "grey_as_rgb": usual == 1 and _commonest(p.shape[3] for p in all_stats) == 3,
+            "grey_as_rgb": usual == 1 and _most_common(p.shape[3] for p in all_stats) == 3,
             "scaling": scaling,
-            "modality": _commonest(p.modality for p in all_stats) or _MODALITIES.get(scaling),
-            "volumes": _commonest(stats.shape[0] > 1 for stats in by_slice),
+            "modality": _most_common(p.modality for p in all_stats) or _MODALITIES.get(scaling),
+            "volumes": _most_common(stats.shape[0] > 1 for stats in by_slice),
             "spacing_mm": [*map(median_low, zip(*spacings, strict=True))] or None,
         }
     )
@@ -339,7 +375,7 @@ def on_one_grid(a: Domain, b: Domain) -> tuple[Domain, Domain]:
 
 def usual_plane(all_stats: Iterable[ImageStats]) -> str | None:
     planes = [stats.grid.plane for stats in all_stats if stats.grid for _ in stats.filled]
-    return _commonest(planes) if planes else None
+    return _most_common(planes) if planes else None
 
 
 def _range(all_stats: Sequence[ImageStats], scaling: Scaling, dtype: str) -> tuple[float, float]:
@@ -364,12 +400,12 @@ def _range(all_stats: Sequence[ImageStats], scaling: Scaling, dtype: str) -> tup
     return min(p.extremes[0] for p in all_stats), max(p.extremes[1] for p in all_stats)
 
 
-def _commonest(values: Iterable[T]) -> T:
+def _most_common(values: Iterable[T]) -> T:
     return Counter(values).most_common(1)[0][0]
 
 
 def _require_alike(folder: Path, files: Iterable[Path], kinds: Sequence[str]) -> None:
-    usual = _commonest(kinds)
+    usual = _most_common(kinds)
     odd = [
         f"{path}: is {kind}, but most images in {folder} are {usual}. Convert or remove it."
         for path, kind in zip(files, kinds, strict=True)

@@ -39,12 +39,12 @@ def _rician(image: Pixels, deviation: float, rng: Generator) -> Pixels:
     return np.hypot(_gaussian(image, deviation, rng), deviation * _normal(image, rng))
 
 
-def _bias(image: Pixels, most: float, rng: Generator) -> Pixels:
-    """A smooth gain between exp(−most) and exp(most): uneven coils, or uneven lighting."""
+def _bias(image: Pixels, log_gain: float, rng: Generator) -> Pixels:
+    """A smooth gain between exp(−log_gain) and exp(log_gain): uneven coils or lighting."""
     y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in image.shape[:2]), indexing="ij")
     terms = np.stack([x, y, x * y, x * x - 1 / 3, y * y - 1 / 3], axis=-1)
     field = terms @ rng.standard_normal((5, 1))
-    return image * np.exp(most * field / np.abs(field).max())
+    return image * np.exp(log_gain * field / np.abs(field).max())
 
 
 def _blur(image: Pixels, deviation: float, rng: Generator) -> Pixels:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ugac.io.arrays import ALL, Array, Pixels, as_planes, slices, spread
+from ugac.io.arrays import ALL, Array, Pixels, as_planes, slab, spread
 
 _MAX_DRAWS = 100
 
@@ -54,20 +54,20 @@ class CropSampler:
                 break
         return batch
 
-    def central(self, most: int) -> Tensor:
-        """Return the middle of up to `most` slices, spread evenly over the set."""
-        numbers, ends = spread(len(self), most), self._counts.cumsum()
+    def central(self, limit: int) -> Tensor:
+        """Return the middle of up to `limit` slices, spread evenly over the set."""
+        numbers, ends = spread(len(self), limit), self._counts.cumsum()
         indices = ends.searchsorted(numbers, side="right")
         return self._cut(
             indices, numbers - (ends - self._counts)[indices], self._slack[indices] // 2
         )
 
     def _cut(self, indices: Pixels, numbers: Pixels, corners: Pixels) -> Tensor:
-        side, reach, windows = self._side, self._context // 2, []
+        side, windows = self._side, []
         for index, number, (top, left) in zip(indices, numbers, corners, strict=True):
             image, z = self._parts[index].image, self._parts[index].slices[number]
             rows, columns = slice(top, top + side), slice(left, left + side)
-            window = as_planes(slices(image, z - reach, z + reach + 1, rows, columns))
+            window = as_planes(slab(image, z, self._context, rows, columns))
             if window.shape[:2] != (side, side):
                 # Mirrored, so that the discriminator meets no border that the data lacks.
                 missing = [(0, side - size) for size in window.shape[:2]]

@@ -16,7 +16,6 @@ from ugac.inference.translator import Translator, as_array
 from ugac.io.arrays import Pixels
 from ugac.io.image import MAX_PIXELS, with_channels
 from ugac.nets.generator import Generator
-from ugac.nets.local import LocalSettings
 from ugac.utils.errors import UgacError, listing
 from ugac.utils.progress import Display
 
@@ -42,7 +41,7 @@ def as_translator(function: Function, sources: Sources, display: Display) -> Tra
         domains.append(domain.model_copy(update={"spacing_mm": None}))
     card = ModelCard(
         method=getattr(function, "__name__", type(function).__name__),
-        generator=LocalSettings(),  # never built
+        generator=None,
         heads=False,
         directions=DIRECTIONS,
         a=domains[0],

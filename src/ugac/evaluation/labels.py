@@ -101,7 +101,7 @@ class Segmenter:
 
     def classes(self, photos: Pixels) -> Pixels:
         """Map N×H×W×C photos, in the networks' range, to N×H×W class indices."""
-        return TiledPredictor(self._network)(photos)["image"].argmax(axis=3)
+        return TiledPredictor(self._network)(photos).image.argmax(axis=3)
 
 
 def _scaled(batch: Pixels, pairs: EvalSet) -> Pixels:

@@ -1,17 +1,19 @@
 """Whether σ tells the error, and whether the flag tells unfamiliar input."""
 
-from collections import defaultdict
+from collections.abc import Sequence
+from operator import itemgetter
 from statistics import NormalDist, fmean
 from typing import Self
 
 import numpy as np
 
-from ugac.data.normalization import EMPTY_LEVEL
+from ugac.data.foreground import foreground
 from ugac.data.perturbations import PERTURBATIONS
 from ugac.evaluation.evaluator import Evaluator
 from ugac.evaluation.metrics import reliability, sparsification, spearman
+from ugac.inference.maps import Maps
 from ugac.inference.ood import is_flagged
-from ugac.inference.tiling import Maps, TiledPredictor
+from ugac.inference.tiling import TiledPredictor
 from ugac.inference.translator import Translator
 from ugac.io.arrays import Pixels
 from ugac.utils.settings import Settings
@@ -26,18 +28,21 @@ _ROUNDING = 1e-6  # of a truth that lies at the end of its range, as an interval
 
 
 class SigmaScores(Settings):
-    """The rivals' σ is scaled to the true error, which the model never saw."""
+    """The baselines' σ is scaled to the true error, which the model never saw."""
 
     spearman: float
     ause: float
-    coverage: float  # a rival's, at the model's mean width
-    width: float  # a rival's, at the model's coverage; as a share of the range
+    coverage: float  # a baseline's, at the model's mean width
+    width: float  # a baseline's, at the model's coverage; as a share of the range
     sparsification: list[float]
     reliability: list[tuple[float, float]]
 
 
 class NoiseLevelScores(Settings):
-    """At one strength of Gaussian noise. Each score is over the foreground's pooled pixels."""
+    """At one strength of Gaussian noise. Each score is over the foreground's pooled pixels.
+
+    Any interval covers empty air or glass, so counting those would flatter σ.
+    """
 
     noise: float
     model: SigmaScores
@@ -73,9 +78,10 @@ def _score_sigma(
     if not eval_set.pairs or not model.card.has_sigma:
         return None
     nominal = calibration.coverage if calibration else _USUAL_COVERAGE
-    passes, rng = model.predictor(reverse=reverse), np.random.default_rng(0)
+    predictor, rng = model.predictor(reverse=reverse), np.random.default_rng(0)
     files = {i: number for number, own in enumerate(eval_set.inputs.files().values()) for i in own}
-    parts: dict[int, list[Maps]] = defaultdict(list)
+    parts: dict[int, list[Maps[Pixels]]] = {level: [] for level in _NOISE_LEVELS}
+    truths, owners = [], []
     with evaluator.display.bar("Scoring σ", eval_set.pairs) as advance:
         for index in range(eval_set.pairs):
             slab, truth = eval_set.inputs.slab(index, model.context), eval_set.targets[index]
@@ -84,20 +90,20 @@ def _score_sigma(
                 shown, max(_VALUES // truth.shape[2] // eval_set.pairs, _MIN_PIXELS), rng
             )
             for level in _NOISE_LEVELS:
-                maps = middle_maps(passes, evaluator.damaged(slab, "gaussian", level), wanted)
-                parts[level].append(
-                    maps | {"truth": truth[wanted], "file": np.full(wanted.sum(), files[index])}
-                )
+                damaged = evaluator.damaged(slab, "gaussian", level)
+                parts[level].append(maps_at(predictor, damaged, wanted))
+            truths.append(truth[wanted])
+            owners.append(np.full(wanted.sum(), files[index]))
             advance()
     strengths = (0, *PERTURBATIONS["gaussian"].strengths)
-    pooled = ({k: np.concatenate([m[k] for m in each]) for k in each[0]} for each in parts.values())
+    truth, file_numbers = np.concatenate(truths), np.concatenate(owners)
     return UncertaintyScores(
         calibrated=calibration is not None,
         nominal_coverage=nominal,
         passes=model.tta.passes,
         levels=[
-            _level_scores(maps, strengths[n], nominal)
-            for n, maps in zip(parts, pooled, strict=True)
+            _level_scores(_concatenated(maps), truth, file_numbers, strengths[level], nominal)
+            for level, maps in parts.items()
         ],
     )
 
@@ -107,22 +113,26 @@ def _flagged_shares(
 ) -> dict[str, float] | None:
     """Return the shares flagged: of clean inputs, of real targets, and at each damage's worst."""
     inputs, targets = evaluator.eval_set.inputs, evaluator.eval_set.targets
-    if not (reference := model.ood_detector(reverse=reverse)):
+    if not (detector := model.ood_detector(reverse=reverse)):
         return None
     slabs = {"clean": (inputs.slab(index, 1) for index in range(len(inputs)))}
     if inputs.domain.channels == targets.domain.channels:
         slabs["other_domain"] = (targets.slab(index, 1) for index in range(len(targets)))
-    shares = {name: [reference.unfamiliarity(x) for x in each] for name, each in slabs.items()}
+    shares = {name: [detector.unfamiliarity(x) for x in each] for name, each in slabs.items()}
     for kind in evaluator.kinds:
         damaged = (evaluator.damaged(inputs.slab(i, 1), kind, 3) for i in range(len(inputs)))
-        shares[kind] = [reference.unfamiliarity(slab) for slab in damaged]
+        shares[kind] = [detector.unfamiliarity(slab) for slab in damaged]
     return {name: fmean(bool(is_flagged(x)) for x in own) for name, own in shares.items()}
 
 
-def _level_scores(maps: Maps, noise: float, nominal: float) -> NoiseLevelScores:
-    image, truth, sigma = maps["image"], maps["truth"], maps["sigma"]
+def _level_scores(
+    maps: Maps[Pixels], truth: Pixels, file_numbers: Pixels, noise: float, nominal: float
+) -> NoiseLevelScores:
+    image, sigma = maps.image, maps.sigma
+    assert sigma is not None
     half_width = NormalDist().inv_cdf((1 + nominal) / 2) * sigma
-    lower, upper = maps.get("lower", image - half_width), maps.get("upper", image + half_width)
+    lower = image - half_width if maps.lower is None else maps.lower
+    upper = image + half_width if maps.upper is None else maps.upper
     covered = ((lower <= truth + _ROUNDING) & (truth - _ROUNDING <= upper)).mean(axis=1)
     coverage = float(covered.mean())
     width, misses = float((upper - lower).mean()), np.abs(image - truth)
@@ -140,7 +150,7 @@ def _level_scores(maps: Maps, noise: float, nominal: float) -> NoiseLevelScores:
             reliability=reliability(sigma, errors),
         )
 
-    def rival(shape: Pixels) -> SigmaScores:
+    def baseline(shape: Pixels) -> SigmaScores:
         needed = 2 * misses / (shape / shape.mean())  # the mean width that would cover each
         scaled = shape[:, 0] * np.sqrt(np.square(errors).mean() / np.square(shape).mean())
         return scores(scaled, (needed <= width).mean(), float(np.quantile(needed, coverage)))
@@ -148,40 +158,29 @@ def _level_scores(maps: Maps, noise: float, nominal: float) -> NoiseLevelScores:
     return NoiseLevelScores(
         noise=noise,
         model=scores(sigma[:, 0], coverage, width),
-        brightness=rival(image.mean(axis=1, keepdims=True).clip(0) + _MIN_BRIGHTNESS),
-        constant=rival(np.ones_like(sigma)),
+        brightness=baseline(image.mean(axis=1, keepdims=True).clip(0) + _MIN_BRIGHTNESS),
+        constant=baseline(np.ones_like(sigma)),
         best_sparsification=best.tolist(),
-        coverage_by_file=(np.bincount(maps["file"], covered) / np.bincount(maps["file"])).tolist(),
+        coverage_by_file=(np.bincount(file_numbers, covered) / np.bincount(file_numbers)).tolist(),
     )
 
 
-def foreground(source: Pixels, truth: Pixels) -> Pixels:
-    """Tell where either of two H×W×C images differs from its background, as its border shows it.
-
-    Any interval covers empty air or glass, so counting those would flatter σ.
-    """
-    shown = _shows(source) | _shows(truth)
-    return shown | ~shown.any()
-
-
-def _shows(image: Pixels) -> Pixels:
-    level = np.median(np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]]), axis=0)
-    return (np.abs(image - level * (np.abs(level) > EMPTY_LEVEL)) > EMPTY_LEVEL).any(axis=2)
-
-
-def thinned(mask: Pixels, most: int, rng: np.random.Generator) -> Pixels:
+def thinned(mask: Pixels, limit: int, rng: np.random.Generator) -> Pixels:
     """Keep about so many of a mask's pixels."""
-    return mask & (rng.random(mask.shape, np.float32) * np.count_nonzero(mask) < most)
+    return mask & (rng.random(mask.shape, np.float32) * np.count_nonzero(mask) < limit)
 
 
-def middle_maps(passes: TiledPredictor, slab: Pixels, wanted: Pixels) -> Maps:
+def maps_at(predictor: TiledPredictor, slab: Pixels, wanted: Pixels) -> Maps[Pixels]:
     """Return pixels×channels of each map of a slab's middle slice, where `wanted`, row by row."""
-    middle, parts, places = len(slab) // 2, defaultdict(list), []
-    for (depths, rows, columns), maps in passes.pieces(slab):
+    middle, parts, places = len(slab) // 2, [], []
+    for (depths, rows, columns), maps in predictor.pieces(slab):
         if depths.start <= middle < depths.stop:
             y, x = np.nonzero(wanted[rows, columns])
             places.append((rows.start + y) * wanted.shape[1] + columns.start + x)
-            for name, values in maps.items():
-                parts[name].append(values[middle - depths.start, y, x])
+            parts.append(maps.apply(itemgetter((middle - depths.start, y, x))))
     _, order = np.unique(np.concatenate(places), return_index=True)  # pieces may repeat
-    return {name: np.concatenate(values)[order] for name, values in parts.items()}
+    return _concatenated(parts).apply(lambda values: values[order])
+
+
+def _concatenated(parts: Sequence[Maps[Pixels]]) -> Maps[Pixels]:
+    return parts[0].apply_named(lambda name, _: np.concatenate([getattr(p, name) for p in parts]))

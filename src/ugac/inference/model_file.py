@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError
@@ -26,6 +26,15 @@ FORMAT_VERSION = 1
 MODEL_NAME = "model.safetensors"
 _DROPOUT_PASSES = 50  # the paper's
 _MAX_PASSES = 1000
+# What a header of format 1 means by leaving a key out, whatever `ModelCard`'s defaults become.
+_FORMAT_1_OPTIONAL = {
+    "heads": True,
+    "slices": 1,
+    "turned_view": False,
+    "dither": 0.0,
+    "swapped": False,
+    "gain_doubt": (0.0, 0.0),
+}
 
 Record = TypeVar("Record", OodDetector, ErrorModel)
 
@@ -55,7 +64,8 @@ class ModelCard(Settings):
 
     format_version: int = FORMAT_VERSION
     method: str
-    generator: GeneratorSettings | ImportedResNetSettings | ImportedUNetSettings
+    # None for a Python function that `evaluate` was given, which no file can hold.
+    generator: GeneratorSettings | ImportedResNetSettings | ImportedUNetSettings | None
     heads: bool = True  # whether the generators estimate α and β
     slices: Literal[1, 3] = 1  # that a generator reads and writes at once
     turned_view: bool = False  # the image is averaged with that of the input turned by 180°
@@ -77,13 +87,15 @@ class ModelCard(Settings):
     @property
     def warnings(self) -> list[str]:
         """Return what anyone who uses the model should be told."""
-        unfinished = f"This model is unfinished: step {self.steps_done} of {self.steps_planned}."
-        faults = self.choice.faults if self.choice else ()
-        return [*[unfinished] * (self.steps_done < self.steps_planned), *faults]
+        warnings = list(self.choice.faults) if self.choice else []
+        if self.steps_done < self.steps_planned:
+            progress = f"step {self.steps_done} of {self.steps_planned}"
+            warnings.insert(0, f"This model is unfinished: {progress}.")
+        return warnings
 
     def tta(self, passes: int | None) -> TestTimeAugmentation:
-        """Return how to look at input in so many passes; None is the model's usual number."""
-        fewest = 2 if self.turned_view or self.dither else 1
+        """Return the test-time augmentation with so many passes; None is the usual number."""
+        min_passes = 2 if self.turned_view or self.dither else 1
         dropout = self.heads and getattr(self.generator, "dropout", 0) > 0
         if self.calibration and passes not in (None, self.calibration.passes):
             raise UgacError(
@@ -91,11 +103,11 @@ class ModelCard(Settings):
                 "Leave out --passes, or calibrate again with it."
             )
         if passes is None:
-            usual = _DROPOUT_PASSES if dropout else fewest
+            usual = _DROPOUT_PASSES if dropout else min_passes
             passes = self.calibration.passes if self.calibration else usual
-        if passes not in range(fewest, _MAX_PASSES + 1):
+        if passes not in range(min_passes, _MAX_PASSES + 1):
             raise UgacError(
-                f"passes cannot be {passes!r}. Give a number from {fewest} to {_MAX_PASSES:,}."
+                f"passes cannot be {passes!r}. Give a number from {min_passes} to {_MAX_PASSES:,}."
             )
         return TestTimeAugmentation(
             self.turned_view, self.dither, int(passes), dropout and passes > 1, self.slices
@@ -140,14 +152,10 @@ def model_path(model: Path) -> Path:
 
 def read_model(path: Path) -> Model:
     tensors, header = read_tensors(path)
-    version = header.get("format_version", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
-        raise UgacError(
-            f"{path}: has model format {version}, but this ugac reads format {FORMAT_VERSION}. "
-            "Upgrade ugac."
-        )
     try:
-        card = ModelCard.model_validate(header)
+        card = ModelCard.model_validate(_migrate(header, path))
+        if card.generator is None:
+            raise TypeError("the header names no generator")
         generators = {}
         # Without storage, so that loading draws no random numbers and trusts no stated size.
         with torch.device("meta"):
@@ -171,6 +179,17 @@ def read_model(path: Path) -> Model:
         raise UgacError(
             f"{path}: is not a model that this ugac can read. Give a run's {MODEL_NAME}."
         ) from error
+
+
+def _migrate(header: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Bring a header of any released format to the present one. No other code knows old formats."""
+    version = header.get("format_version", 1)
+    if version != FORMAT_VERSION:
+        raise UgacError(
+            f"{path}: has model format {version}, but this ugac reads format {FORMAT_VERSION}. "
+            "Upgrade ugac."
+        )
+    return _FORMAT_1_OPTIONAL | header
 
 
 def _group(tensors: Mapping[str, Tensor], name: str) -> dict[str, Tensor]:

@@ -1,16 +1,19 @@
 """Running a generator over an image or volume of any size, tile by tile, in bounded memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain, product
-from typing import Any, NamedTuple, Protocol, TypeVar
+from functools import partial
+from itertools import product, zip_longest
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ugac.inference.tta import Tensors, TestTimeAugmentation
-from ugac.io.arrays import Array, Pixels, Region, Writable, as_planes, slices
+from ugac.inference.maps import Maps
+from ugac.inference.tta import TestTimeAugmentation
+from ugac.inference.uncertainty import Uncertainty
+from ugac.io.arrays import Array, Pixels, Region, Writable, slices
 from ugac.nets.generator import Generator
 from ugac.utils.devices import is_out_of_memory
 from ugac.utils.errors import UgacError
@@ -24,7 +27,6 @@ Area = tuple[slice, slice]  # rows and columns
 _PIXELS_IN_A_BATCH = 2**18
 _MAX_HALVINGS = 3
 
-Maps = dict[str, Pixels]  # the translation as `image`, and what is known of its error
 Whole = TypeVar("Whole", bound=Writable)
 
 
@@ -32,6 +34,11 @@ class Tile(NamedTuple):
     read: Area  # of the image
     keep: Area  # of the tile's output
     place: Area  # where that goes
+
+
+class _Batch(NamedTuple):
+    slabs: Tensor
+    maps: Maps[Tensor]
 
 
 @dataclass(frozen=True)
@@ -89,27 +96,37 @@ class Tiling:
             yield read, slice(start - first, stop - first), slice(start, stop)
 
 
-class Finish(Protocol):
-    """Derives the maps that are wanted from the input and the generator's passes."""
-
-    @property
-    def reach(self) -> int: ...
-
-    def __call__(self, maps: Tensors) -> Tensors: ...
-
-
 @dataclass(frozen=True)
 class TiledPredictor:
-    """Input and output are in the networks' range. Without `finish`, the image is the only map."""
+    """Works in the networks' range. Without `uncertainty`, it makes only the image."""
 
     generator: Generator
     tta: TestTimeAugmentation = field(default_factory=TestTimeAugmentation)
-    finish: Finish | None = None
+    uncertainty: Uncertainty | None = None
     tile_side: int = TILE_SIDE
     dtype: torch.dtype = torch.float32  # of the generator's layers
     halvings: int = 0  # of the tiles' side, after the device ran out of memory
 
-    def pieces(self, source: Array) -> Iterator[tuple[Region, Maps]]:
+    def __call__(self, images: Pixels) -> Maps[Pixels]:
+        """Return the maps of N×H×W×C images, in memory."""
+        return self.predict(images, lambda maps: maps, np.empty)
+
+    def predict(
+        self,
+        source: Array,
+        convert: Callable[[Maps[Pixels]], Maps[Pixels]],
+        allocate: Callable[[tuple[int, ...], np.dtype[Any]], Whole],
+    ) -> Maps[Whole]:
+        """Return a D×H×W×C array's maps, converted piece by piece, in arrays from `allocate`."""
+        results: dict[str, Whole] = {}
+        for region, maps in self.pieces(source):
+            for name, values in convert(maps).present().items():
+                if name not in results:
+                    results[name] = allocate((*source.shape[:3], values.shape[3]), values.dtype)
+                results[name][region] = values
+        return Maps(**results)
+
+    def pieces(self, source: Array) -> Iterator[tuple[Region, Maps[Pixels]]]:
         """Yield the maps of a few slices of a tile at a time, and where they belong.
 
         If the device runs out of memory, it starts over with smaller tiles.
@@ -123,99 +140,93 @@ class TiledPredictor:
                     raise
         raise UgacError("does not fit in memory, even in small tiles. Free some, or use the CPU.")
 
-    def _pieces(self, source: Array) -> Iterator[tuple[Region, Maps]]:
+    @property
+    def reach(self) -> int:
+        """Return how many pixels to each side bear on a pixel's maps."""
+        return self.generator.reach + (self.uncertainty.reach if self.uncertainty else 0)
+
+    @property
+    def tiling(self) -> Tiling:
+        net = self.generator
+        return Tiling(
+            net.stride, self.reach, net.min_side, self.tile_side, self.halvings, net.untiled_pixels
+        )
+
+    def forward(self, generator: Generator, slabs: Tensor, corner: tuple[int, int]) -> Maps[Tensor]:
+        """Run the passes over N×planes×H×W slabs, whose first pixel lies at `corner`."""
+        if self.uncertainty:
+            return self.tta.estimate(generator, slabs, corner)
+        return Maps(self.tta.translation(generator, slabs, corner))
+
+    @torch.inference_mode()
+    def _pieces(self, source: Array) -> Iterator[tuple[Region, Maps[Pixels]]]:
         generator, tiling = self.generator, self.tiling
         depth, height, width, _ = source.shape
         tiles = tiling.tiles(height, width)
         if len(tiles) > 1:
-            areas = tiling.sample(height, width)
-            with torch.inference_mode():
-                generator = generator.for_tiles(
-                    lambda: torch.cat([self._slabs(source, depth // 2, 1, a) for a in areas])
-                )
+            middle, areas = range(depth // 2, depth // 2 + 1), tiling.sample(height, width)
+            generator = generator.for_tiles(
+                lambda: torch.cat([self._read(source, middle, area) for area in areas])
+            )
         for read, keep, place in tiles:
+            rows, columns = read
             if len(tiles) > 1:
-                corner = read[0].start, read[1].start
-                generator.place_tile(
-                    corner, (tiling.padded_size(height), tiling.padded_size(width))
-                )
-            batches, start = self._batches(generator, source, read), 0
-            for batch in _voted(batches) if self.tta.slices > 1 else batches:
-                stop = start + len(batch["image"])
-                yield (slice(start, stop), *place), self._finished(batch, keep)
-                start = stop
+                padded = tiling.padded_size(height), tiling.padded_size(width)
+                generator.place_tile((rows.start, columns.start), padded)
+            pixels = (rows.stop - rows.start) * (columns.stop - columns.start)
+            count = max(_PIXELS_IN_A_BATCH // 4**self.halvings // pixels, 1)
+            stretches = [range(depth)[start : start + count] for start in range(0, depth, count)]
 
-    def __call__(self, images: Pixels) -> Maps:
-        """Return the maps of N×H×W×C images, whole."""
-        return gathered(self.pieces(images), images.shape, np.empty)
+            # One batch ahead, since a slice's neighbours vote on it.
+            before, current = None, self._run(generator, source, stretches[0], read)
+            for stretch, following in zip_longest(stretches, stretches[1:]):
+                after = self._run(generator, source, following, read) if following else None
+                maps = self._finish(before, current, after).apply(partial(_to_host, keep=keep))
+                yield (slice(stretch.start, stretch.stop), *place), maps
+                before, current = current, after or current
 
-    @property
-    def tiling(self) -> Tiling:
-        generator, further = self.generator, self.finish.reach if self.finish else 0
-        reach = generator.reach + further
-        return Tiling(
-            generator.stride,
-            reach,
-            generator.min_side,
-            self.tile_side,
-            self.halvings,
-            generator.untiled_pixels,
+    def _read(self, source: Array, stretch: range, area: Area) -> Tensor:
+        """Return an N×planes×H×W slab for each slice of a stretch, on the generator's device."""
+        reach = self.tta.slices // 2
+        read = self.tiling.padded(
+            slices(source, stretch.start - reach, stretch.stop + reach, *area)
         )
+        device = next(self.generator.parameters()).device
+        batch = torch.from_numpy(read).to(device).permute(0, 3, 1, 2)
+        return as_slabs(batch).contiguous(memory_format=torch.channels_last) if reach else batch
 
-    @torch.inference_mode()
-    def _batches(self, generator: Generator, source: Array, area: Area) -> Iterator[Tensors]:
-        rows, columns = (span.stop - span.start for span in area)
-        depth, count = (
-            source.shape[0],
-            max(_PIXELS_IN_A_BATCH // 4**self.halvings // (rows * columns), 1),
-        )
-        for start in range(0, depth, count):
-            batch = self._slabs(source, start, min(count, depth - start), area)
-            with torch.autocast(batch.device.type, torch.bfloat16, self.dtype != torch.float32):
-                maps = self.forward(generator, batch, (area[0].start, area[1].start))
-            yield maps
+    def _run(self, generator: Generator, source: Array, stretch: range, area: Area) -> _Batch:
+        slabs = self._read(source, stretch, area)
+        with torch.autocast(slabs.device.type, torch.bfloat16, self.dtype != torch.float32):
+            return _Batch(slabs, self.forward(generator, slabs, (area[0].start, area[1].start)))
 
-    def forward(self, generator: Generator, slabs: Tensor, corner: tuple[int, int]) -> Tensors:
-        """Return what `finish` needs of N×planes×H×W slabs; without one, the image."""
-        if not self.finish:
-            return self.tta.translation(generator, slabs, corner)
-        return self.tta.estimate(generator, slabs, corner) | {"input": slabs}
-
-    def _slabs(self, source: Array, start: int, count: int, area: Area) -> Tensor:
-        context = self.tta.slices
-        reach = context // 2
-        read = self.tiling.padded(slices(source, start - reach, start + count + reach, *area))
-        if reach:
-            read = np.stack([as_planes(read[z : z + context]) for z in range(count)])
-        return (
-            torch.from_numpy(read).to(next(self.generator.parameters()).device).permute(0, 3, 1, 2)
-        )
-
-    @torch.inference_mode()
-    def _finished(self, batch: Tensors, keep: Area) -> Maps:
-        if not torch.stack([values.sum() for values in batch.values()]).isfinite().all():
+    def _finish(self, before: _Batch | None, batch: _Batch, after: _Batch | None) -> Maps[Tensor]:
+        source, maps = batch
+        if self.tta.slices > 1:
+            first = [before.maps.image[-1:]] if before else []
+            last = [after.maps.image[:1]] if after else []
+            image = vote(torch.cat([*first, maps.image, *last]))[len(first) :][: len(source)]
+            source, maps = middle_slice(source), replace(maps.apply(middle_slice), image=image)
+        if not torch.stack([values.sum() for values in maps.present().values()]).isfinite().all():
             raise UgacError("gives a non-finite translation. Check its units and the model.")
-        maps = self.finish(batch) if self.finish else batch
-        return {name: m[..., *keep].permute(0, 2, 3, 1).cpu().numpy() for name, m in maps.items()}
+        return self.uncertainty(source, maps) if self.uncertainty else maps
 
 
-def gathered(
-    pieces: Iterable[tuple[Region, Maps]],
-    shape: tuple[int, ...],
-    allocate: Callable[[tuple[int, ...], np.dtype[Any]], Whole],
-) -> dict[str, Whole]:
-    """Put each map's pieces together, in arrays as large as `shape` but for their channels."""
-    results: dict[str, Whole] = {}
-    for region, maps in pieces:
-        for name, values in maps.items():
-            if name not in results:
-                results[name] = allocate((*shape[:3], values.shape[3]), values.dtype)
-            results[name][region] = values
-    return results
+def _to_host(values: Tensor, keep: Area) -> Pixels:
+    return values[..., *keep].permute(0, 2, 3, 1).cpu().numpy()
+
+
+def as_slabs(volume: Tensor) -> Tensor:
+    """Turn (N + 2)×C×H×W slices into N slabs of three neighbours each."""
+    return torch.cat([volume[:-2], volume[1:-1], volume[2:]], 1)
+
+
+def middle_slice(slabs: Tensor) -> Tensor:
+    return slabs.chunk(3, 1)[1]
 
 
 def vote(slabs: Tensor) -> Tensor:
-    """Average three slabs' opinions of each slice, which steadies it against its neighbours."""
+    """Average the three slabs that hold each slice, which steadies it against its neighbours."""
 
     def summed(previous: Tensor, own: Tensor, following: Tensor) -> Tensor:
         none = torch.zeros_like(own[:1])
@@ -223,16 +234,3 @@ def vote(slabs: Tensor) -> Tensor:
 
     ones = torch.ones_like(slabs[:, :1, :1, :1])
     return summed(*slabs.chunk(3, 1)) / summed(ones, ones, ones)
-
-
-@torch.inference_mode()
-def _voted(batches: Iterator[Tensors]) -> Iterator[Tensors]:
-    """Vote across batches. The other maps come from the slab that has the slice in its middle."""
-    before, current = None, next(batches)
-    for after in chain(batches, [None]):
-        ends: list[Tensor] = [] if before is None else [before["image"][-1:]]
-        slabs = torch.cat([*ends, current["image"], *([after["image"][:1]] if after else [])])
-        image = vote(slabs)[len(ends) :][: len(current["image"])]
-        yield {name: values.chunk(3, 1)[1] for name, values in current.items()} | {"image": image}
-        if after:
-            before, current = current, after

@@ -2,23 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from os.path import abspath, commonpath
 from pathlib import Path
 from threading import Lock
 
 import numpy as np
 
-from ugac.data.normalization import DIRECTIONS
+from ugac.data.normalization import DIRECTIONS, to_domain
+from ugac.data.resampling import resize_slices
+from ugac.inference.maps import Maps
 from ugac.inference.model_file import ModelCard
 from ugac.inference.ood import is_flagged
-from ugac.inference.translator import Translator, load
-from ugac.io.arrays import Array, in_file_order
+from ugac.inference.translator import Translator, as_written, holds_labels, load
+from ugac.io.arrays import Array, Converted, allocate, in_file_order
 from ugac.io.files import Series, find_images, read_image, relative_name, sort_out
 from ugac.io.image import Writer
-from ugac.io.outputs import writing
+from ugac.io.outputs import require_own, writing
 from ugac.io.paths import AnyPath, as_paths, without_suffix
 from ugac.io.summary import (
     BOUNDS,
@@ -36,8 +39,8 @@ from ugac.utils.distributed import SINGLE, init_distributed
 from ugac.utils.errors import UgacError, listing
 from ugac.utils.progress import Display
 
-# One file is in the network while others are read or written. A GPU outruns several readers.
-_FILES_IN_FLIGHT = 2, 6
+_CPU_THREADS = 2
+_GPU_THREADS = 6  # a GPU outruns several readers
 
 
 @dataclass(frozen=True)
@@ -67,23 +70,25 @@ def translate(
     `distributed`, all of torchrun's processes make this call, and share out the files.
     """
     paths, folder = as_paths(inputs), Path(out)
-    where = model.device if isinstance(model, Translator) else pick_device(device)
-    ranks = init_distributed(where) if distributed else SINGLE
+    torch_device = model.device if isinstance(model, Translator) else pick_device(device)
+    ranks = init_distributed(torch_device) if distributed else SINGLE
     display = Display(quiet or not ranks.is_rank0)
     translator = load(model, device=device, passes=passes, precision=precision)
     translator.domains(reverse=reverse)  # a one-way model refuses before anything is written
-    jobs = ranks.run_on_rank0(lambda: _begin(translator.card, paths, folder, reverse, display))
+    jobs = ranks.run_on_rank0(
+        lambda: _prepare_folder(translator.card, paths, folder, reverse, display)
+    )
     translator.show_warnings(display)
     shares = ranks.all_gather(
-        _run(translator, jobs[ranks.rank :: ranks.size], folder, reverse, display)
+        _translate_files(translator, jobs[ranks.rank :: ranks.size], folder, reverse, display)
     )
     outcomes = [shares[index % ranks.size][index // ranks.size] for index in range(len(jobs))]
     ranks.run_on_rank0(lambda: update_summary(folder, outcomes))
 
     problems = [
-        f"{job.source}: {outcome.status.removeprefix('error: ')}"
+        f"{job.source}: {outcome.error}"
         for job, outcome in zip(jobs, outcomes, strict=True)
-        if outcome.status != "ok"
+        if outcome.error is not None
     ]
     display.say(f"Translated {len(jobs) - len(problems)} of {len(jobs)} images into {folder}.")
     if translator.card.has_sigma and not translator.card.calibration:
@@ -98,10 +103,17 @@ def translate(
     return outcomes
 
 
-def _begin(
+def _prepare_folder(
     card: ModelCard, inputs: Sequence[Path], folder: Path, reverse: bool, display: Display
 ) -> list[Job]:
-    jobs = plan_jobs(inputs, folder, display)
+    """Return the jobs, provided that their outputs replace only earlier ones of the same kind."""
+    folders = [folder / name for name in (IMAGES, SIGMA, *BOUNDS)]
+    require_own([*folders, folder / SUMMARY], "translate", marked=holds_translations(folder))
+    jobs = plan_jobs(inputs, display)
+    written = [path.resolve() for path in folders]
+    for job in jobs:
+        if any(map(job.source.resolve().is_relative_to, written)):
+            raise UgacError(f"{job.source}: lies where the outputs go. Choose another --out.")
     if not card.calibration and (stale := [n for n in BOUNDS if any((folder / n).glob("*"))]):
         raise UgacError(
             f"{folder / stale[0]}: holds a calibrated model's intervals, which would pass for "
@@ -115,58 +127,69 @@ def _begin(
     return jobs
 
 
-def _run(
+def _translate_files(
     translator: Translator, jobs: Sequence[Job], folder: Path, reverse: bool, display: Display
 ) -> list[Outcome]:
-    modality, network = translator.domains(reverse=reverse)[1].modality, Lock()
+    network = Lock()  # one file is in the network while others are read or written
 
-    def run(job: Job) -> Outcome:
-        name = job.name.as_posix()
+    def attempt(job: Job) -> Outcome:
         try:
-            image = read_image(job.source, job.parts)
-            with network:
-                maps, unfamiliarity = translator.translate_image(image, reverse=reverse)
-            _write(maps, image.writer, folder, job.stem, modality)
+            return _translate_file(translator, job, folder, reverse, network)
         except UgacError as error:
-            return Outcome(name, f"error: {error}")
+            return Outcome(job.name.as_posix(), error=str(error))
         except MemoryError:
-            return Outcome(name, "error: does not fit in memory. Split the image.")
-        sigma = _mean(maps["sigma"]) if "sigma" in maps else None
-        return Outcome(
-            name,
-            "ok",
-            sigma,
-            unfamiliarity,
-            is_flagged(unfamiliarity),
-            "lower" in maps,
-            DIRECTIONS[reverse],
-        )
+            return Outcome(job.name.as_posix(), error="does not fit in memory. Split the image.")
 
+    threads = _CPU_THREADS if translator.device.type == "cpu" else _GPU_THREADS
     outcomes = []
-    with (
-        ThreadPoolExecutor(_FILES_IN_FLIGHT[translator.device.type != "cpu"]) as pool,
-        display.bar("Translating", len(jobs)) as tick,
-    ):
-        for outcome in pool.map(run, jobs):
+    with ThreadPoolExecutor(threads) as pool, display.bar("Translating", len(jobs)) as advance:
+        for outcome in pool.map(attempt, jobs):
             outcomes.append(outcome)
-            tick()
+            advance()
     return outcomes
 
 
+def _translate_file(
+    translator: Translator, job: Job, folder: Path, reverse: bool, network: Lock
+) -> Outcome:
+    source, target = translator.domains(reverse=reverse)
+    image = read_image(job.source, job.parts)
+
+    def on_input_grid(name: str, values: Array) -> Array:
+        return resize_slices(values, image.pixels.shape[1:3], labels=holds_labels(name, target))
+
+    with network:
+        pixels = to_domain(image.pixels, source, image.grid, image.modality)
+        scaled = Converted(pixels, source.scale)
+        predictor = translator.predictor(reverse=reverse)
+        in_units = predictor.predict(scaled, partial(as_written, target=target), allocate)
+        maps = in_units.apply_named(on_input_grid)
+        unfamiliarity = translator.unfamiliarity(scaled, reverse=reverse)
+    _write(maps, image.writer, folder, job.stem, target.modality)
+    return Outcome(
+        job.name.as_posix(),
+        mean_sigma=None if maps.sigma is None else _mean(maps.sigma),
+        unfamiliarity=unfamiliarity,
+        flagged=is_flagged(unfamiliarity),
+        calibrated=maps.lower is not None,
+        direction=DIRECTIONS[reverse],
+    )
+
+
 def _write(
-    maps: Mapping[str, Array], writer: Writer, folder: Path, stem: Path, modality: str | None
+    maps: Maps[Array], writer: Writer, folder: Path, stem: Path, modality: str | None
 ) -> None:
-    writer.write_image(folder / IMAGES / stem, maps["image"], modality)
-    if "sigma" not in maps:
+    writer.write_image(folder / IMAGES / stem, maps.image, modality)
+    if maps.sigma is None:
         for path in writer.sigma_files(folder / SIGMA / stem):
             with writing(path):  # another model's, which would pass for this image's
                 path.unlink(missing_ok=True)
-    elif "lower" not in maps:
-        writer.write_sigma(folder / SIGMA / stem, maps["sigma"], "uncalibrated sigma")
+    elif maps.lower is None or maps.upper is None:
+        writer.write_sigma(folder / SIGMA / stem, maps.sigma, "uncalibrated sigma")
     else:
-        writer.write_sigma(folder / SIGMA / stem, maps["sigma"], "calibrated sigma")
-        writer.write_image(folder / BOUNDS[0] / stem, maps["lower"], modality, "lower bound")
-        writer.write_image(folder / BOUNDS[1] / stem, maps["upper"], modality, "upper bound")
+        writer.write_sigma(folder / SIGMA / stem, maps.sigma, "calibrated sigma")
+        writer.write_image(folder / BOUNDS[0] / stem, maps.lower, modality, "lower bound")
+        writer.write_image(folder / BOUNDS[1] / stem, maps.upper, modality, "upper bound")
 
 
 def _mean(values: Array) -> float:
@@ -174,15 +197,8 @@ def _mean(values: Array) -> float:
     return float(total / math.prod(values.shape))
 
 
-def plan_jobs(inputs: Sequence[Path], out: Path, display: Display) -> list[Job]:
-    """List the inputs' images under names that overwrite neither each other nor an input."""
-    folders = [out / name for name in (IMAGES, SIGMA, *BOUNDS)]
-    written = [folder.resolve() for folder in folders]
-    is_earlier_output = holds_translations(out)
-    for path in (*folders, out / SUMMARY):
-        if not is_earlier_output and (path.is_file() or any(path.glob("*"))):
-            raise UgacError(f"{path}: exists, and ugac did not write it. Choose another --out.")
-
+def plan_jobs(inputs: Sequence[Path], display: Display) -> list[Job]:
+    """List the inputs' images under names that do not overwrite each other."""
     names: dict[Path, Path] = {}
     series: Series = {}
     for given in filter(Path.is_dir, inputs):
@@ -201,9 +217,6 @@ def plan_jobs(inputs: Sequence[Path], out: Path, display: Display) -> list[Job]:
     series |= joined
     if not names:
         raise UgacError("nothing to translate. Give at least one file or folder.")
-    for source in names:
-        if any(map(source.resolve().is_relative_to, written)):
-            raise UgacError(f"{source}: lies where the outputs go. Choose another --out.")
 
     if _repeated(list(names.values())):
         parent = commonpath([source.parent for source in names])

@@ -9,22 +9,20 @@ import torch
 from numpy.typing import ArrayLike
 
 from ugac.data.normalization import DIRECTIONS, Direction, Domain, to_domain
-from ugac.data.resampling import resize_slices
+from ugac.inference.maps import IMAGE_MAPS, Maps
 from ugac.inference.model_file import Model, ModelCard, model_path, read_model, write_model
 from ugac.inference.module import TranslatorModule
 from ugac.inference.ood import OodDetector, is_flagged
-from ugac.inference.tiling import Maps, TiledPredictor, gathered
+from ugac.inference.tiling import TiledPredictor
 from ugac.inference.uncertainty import ErrorModel, Uncertainty
-from ugac.io.arrays import Array, Converted, Pixels, allocate
-from ugac.io.image import MAX_PIXELS, Image, check_finite, check_size
+from ugac.io.arrays import Array, Converted, Pixels
+from ugac.io.image import MAX_PIXELS, check_finite, check_size
 from ugac.io.paths import AnyPath
 from ugac.utils.devices import pick_device
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
 
-# The maps with the target's channels, and how each is rounded: intervals only ever widen.
-_IMAGES = {"image": np.rint, "lower": np.floor, "upper": np.ceil}
-_WRITTEN = (*_IMAGES, "sigma")
+_ROUNDING = {"image": np.rint, "lower": np.floor, "upper": np.ceil}  # intervals only ever widen
 _PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
@@ -71,13 +69,13 @@ class Translator:
         if precision not in _PRECISIONS:
             raise UgacError(f"precision cannot be {precision!r}. Use {' or '.join(_PRECISIONS)}.")
         self.precision = precision
-        self.device = where = pick_device(device)
+        self.device = pick_device(device)
         self.tta = model.card.tta(passes)
         self.model = replace(
             model,
-            generators={name: net.to(where).eval() for name, net in model.generators.items()},
+            generators={name: net.to(self.device).eval() for name, net in model.generators.items()},
             error_models={
-                name: ErrorModel(**{k: tensor.to(where) for k, tensor in vars(each).items()})
+                name: ErrorModel(**{k: tensor.to(self.device) for k, tensor in vars(each).items()})
                 for name, each in model.error_models.items()
             },
         )
@@ -105,33 +103,17 @@ class Translator:
             self.predictor(reverse=reverse), *self.domains(reverse=reverse)
         ).eval()
 
-    def translate_image(
-        self, image: Image, *, reverse: bool
-    ) -> tuple[dict[str, Array], float | None]:
-        """Return the maps to write for a file, on disk if large, and its unfamiliarity."""
-        source, target = self.domains(reverse=reverse)
-        scaled = Converted(
-            to_domain(image.pixels, source, image.grid, image.modality), source.scale
-        )
-
-        pieces = self.predictor(reverse=reverse).pieces(scaled)
-        written = ((region, as_written(maps, target)) for region, maps in pieces)
-        return {
-            name: resize_slices(values, image.pixels.shape[1:3], labels=holds_labels(name, target))
-            for name, values in gathered(written, scaled.shape, allocate).items()
-        }, self._unfamiliarity(scaled, reverse)
-
     def images(self, slabs: Pixels, *, reverse: bool) -> Pixels:
         """Translate the middle slice of N×H×W×planes slabs, all in the networks' range."""
-        alone = replace(self.tta, slices=1)
-        images = replace(self.predictor(reverse=reverse), tta=alone, finish=None)(slabs)["image"]
+        tta = replace(self.tta, slices=1)
+        images = replace(self.predictor(reverse=reverse), tta=tta, uncertainty=None)(slabs).image
         return np.split(images, self.card.slices, axis=3)[self.card.slices // 2]
 
     def predictor(self, *, reverse: bool) -> TiledPredictor:
         """Return what makes all of a direction's maps, in the networks' range."""
-        finish = self.uncertainty(reverse=reverse) if self.card.has_sigma else None
+        uncertainty = self.uncertainty(reverse=reverse) if self.card.has_sigma else None
         generator = self.model.generators[self._direction(reverse)]
-        return TiledPredictor(generator, self.tta, finish, dtype=_PRECISIONS[self.precision])
+        return TiledPredictor(generator, self.tta, uncertainty, dtype=_PRECISIONS[self.precision])
 
     def uncertainty(self, *, reverse: bool) -> Uncertainty:
         return Uncertainty(
@@ -143,9 +125,10 @@ class Translator:
     def ood_detector(self, *, reverse: bool) -> OodDetector | None:
         return self.model.ood_detectors.get(self._direction(reverse))
 
-    def _unfamiliarity(self, scaled: Array, reverse: bool) -> float | None:
-        reference = self.ood_detector(reverse=reverse)
-        return reference.unfamiliarity(scaled) if reference else None
+    def unfamiliarity(self, scaled: Array, *, reverse: bool) -> float | None:
+        """Return the out-of-distribution score of a D×H×W×C image in the networks' range."""
+        detector = self.ood_detector(reverse=reverse)
+        return detector.unfamiliarity(scaled) if detector else None
 
     def _predict(self, array: ArrayLike, reverse: bool, *, volume: bool) -> Prediction:
         if getattr(array, "mode", None) == "P":
@@ -176,15 +159,22 @@ class Translator:
             scaled = Converted(to_domain(pixels, source), source.scale)
         except UgacError as error:
             raise UgacError(f"the input {error}") from error
-        pieces = self.predictor(reverse=reverse).pieces(scaled)
-        unknown = {"epistemic": self.tta.passes == 1, "aleatoric": not self.card.heads}
-        known = ((at, {k: v for k, v in maps.items() if not unknown.get(k)}) for at, maps in pieces)
-        in_units = ((region, _in_units(maps, target)) for region, maps in known)
-        maps = {}
-        for name, values in gathered(in_units, pixels.shape, np.empty).items():
-            channels = values.shape[3] > 1 or (keep_axis and name in _IMAGES)
-            maps[name] = values[np.s_[:] if volume else 0, ..., np.s_[:] if channels else 0]
-        return Prediction(**maps, unfamiliarity=self._unfamiliarity(scaled, reverse))
+
+        def known(maps: Maps[Pixels]) -> Maps[Pixels]:
+            epistemic = maps.epistemic if self.tta.passes > 1 else None
+            aleatoric = maps.aleatoric if self.card.heads else None
+            return _in_units(replace(maps, epistemic=epistemic, aleatoric=aleatoric), target)
+
+        def shaped_like_input(name: str, values: Pixels) -> Pixels:
+            values = values if volume else values[0]
+            has_channels = values.shape[-1] > 1 or (keep_axis and name in IMAGE_MAPS)
+            return values if has_channels else values[..., 0]
+
+        maps = self.predictor(reverse=reverse).predict(scaled, known, np.empty)
+        return Prediction(
+            **maps.apply_named(shaped_like_input).present(),
+            unfamiliarity=self.unfamiliarity(scaled, reverse=reverse),
+        )
 
     def domains(self, *, reverse: bool = False) -> tuple[Domain, Domain]:
         """Return the source and the target domain."""
@@ -213,19 +203,26 @@ def as_array(values: ArrayLike) -> Pixels:
     return np.asarray(values)
 
 
-def as_written(maps: Maps, target: Domain) -> Maps:
+def as_written(maps: Maps[Pixels], target: Domain) -> Maps[Pixels]:
     """Return the maps that go into files, in the target's units and type."""
-    maps = _in_units({name: maps[name] for name in _WRITTEN if name in maps}, target)
-    return maps | {k: target.quantize(maps[k], _IMAGES[k]) for k in _IMAGES if k in maps}
+
+    def quantize(name: str, values: Pixels) -> Pixels:
+        return target.quantize(values, _ROUNDING[name]) if name in IMAGE_MAPS else values
+
+    return _in_units(maps.outputs(), target).apply_named(quantize)
 
 
 def holds_labels(name: str, target: Domain) -> bool:
-    return target.scaling == "labels" and name in _IMAGES
+    return target.scaling == "labels" and name in IMAGE_MAPS
 
 
-def _in_units(maps: Maps, target: Domain) -> Maps:
-    spans = {name: 1 if name == "beta" else target.span for name in maps}
-    return {k: target.unscale(v) if k in _IMAGES else v * spans[k] for k, v in maps.items()}
+def _in_units(maps: Maps[Pixels], target: Domain) -> Maps[Pixels]:
+    def unscale(name: str, values: Pixels) -> Pixels:
+        if name in IMAGE_MAPS:
+            return target.unscale(values)
+        return values if name == "beta" else values * target.span
+
+    return maps.apply_named(unscale)
 
 
 def load(

@@ -1,6 +1,6 @@
 """Test-time augmentation and Monte Carlo dropout: several passes, and their disagreement."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ugac import ggd
+from ugac.inference.maps import Maps
 from ugac.io.arrays import Pixels
 from ugac.nets.generator import Generator
 from ugac.nets.layers import seeded_dropout
@@ -18,12 +19,10 @@ _MIN_LATER_NOISE = 0.02
 _TURNS = (), (2, 3), (3,), (2,)
 _MIRRORS = (), (3,)
 
-Tensors = dict[str, Tensor]
-
 
 @dataclass(frozen=True)
 class TestTimeAugmentation:
-    """How a model looks at its input. Nothing in it is left to chance, so results repeat.
+    """The views of its input that a model gets. None is random, so results repeat.
 
     With `turned` or `dither`, the translation is the mean of all views. Otherwise it is the first
     one, since a mean would blur a photo's invented texture.
@@ -35,38 +34,44 @@ class TestTimeAugmentation:
     dropout: bool = False  # the epistemic part comes from so many passes with dropout instead
     slices: int = 1  # that the generator reads and writes at once
 
-    def translation(self, generator: Generator, batch: Tensor, corner: tuple[int, int]) -> Tensors:
-        """Return the `image` alone, in as few passes as that takes."""
-        count = max(self.passes * (not self.dropout), 2) if self._averaged else 1
-        means = [self._view(generator, batch, corner, index)["image"] for index in range(count)]
-        return {"image": sum(means[1:], means[0]) / count}
+    def translation(self, generator: Generator, batch: Tensor, corner: tuple[int, int]) -> Tensor:
+        """Return the image alone, in as few passes as that takes."""
+        count = 1
+        if self._averaged:
+            count = 2 if self.dropout else max(self.passes, 2)
+        means = [self._view(generator, batch, corner, index).image for index in range(count)]
+        return sum(means[1:], means[0]) / count
 
-    def estimate(self, generator: Generator, batch: Tensor, corner: tuple[int, int]) -> Tensors:
+    def estimate(
+        self, generator: Generator, batch: Tensor, corner: tuple[int, int]
+    ) -> Maps[Tensor]:
         """Return `image`, the deviations `aleatoric` and `epistemic`, and any `alpha` and `beta`.
 
         All but `image` have one plane for each slice.
         """
-        maps = self._view(generator, batch, corner, 0)
-        first = maps["image"]
+        first = self._view(generator, batch, corner, 0)
         # Sums of differences from the first pass, which keep their digits.
-        total, squares = torch.zeros_like(first), torch.zeros_like(first)
+        total, squares = torch.zeros_like(first.image), torch.zeros_like(first.image)
         for index in range(0 if self.dropout else 1, self.passes):
             if self.dropout:
                 with seeded_dropout(index):
-                    change = self._view(generator, batch, corner, 0)["image"] - first
+                    change = self._view(generator, batch, corner, 0).image - first.image
             else:
-                change = self._view(generator, batch, corner, index)["image"] - first
+                change = self._view(generator, batch, corner, index).image - first.image
             total, squares = total + change, squares + change.square()
         shift = total / self.passes
         variance = (squares / self.passes - shift.square()).clamp_min(0)
-        if self._averaged:
-            averaged = self.translation(generator, batch, corner) if self.dropout else None
-            maps |= averaged or {"image": first + shift}
         # Detached, since the root's slope is infinite where the passes agree.
-        maps["epistemic"] = variance.detach().unflatten(1, (self.slices, -1)).mean(2).sqrt()
-        if "alpha" in maps:
-            return maps | {"aleatoric": ggd.variance(maps["alpha"], maps["beta"]).sqrt()}
-        return maps | {"aleatoric": torch.zeros_like(maps["epistemic"])}
+        epistemic = variance.detach().unflatten(1, (self.slices, -1)).mean(2).sqrt()
+
+        image = first.image
+        if self._averaged:
+            image = self.translation(generator, batch, corner) if self.dropout else image + shift
+        if first.alpha is None or first.beta is None:
+            aleatoric = torch.zeros_like(epistemic)
+        else:
+            aleatoric = ggd.variance(first.alpha, first.beta).sqrt()
+        return replace(first, image=image, aleatoric=aleatoric, epistemic=epistemic)
 
     @property
     def _averaged(self) -> bool:
@@ -74,16 +79,16 @@ class TestTimeAugmentation:
 
     def _view(
         self, generator: Generator, batch: Tensor, corner: tuple[int, int], index: int
-    ) -> Tensors:
+    ) -> Maps[Tensor]:
         """Views come in pairs, of which one gains the noise that the other loses."""
         pair, flips = index // 2, _TURNS if self.turned else ((),) if self.dither else _MIRRORS
         if strength := max(self.dither, _MIN_LATER_NOISE) if pair else self.dither:
             moved = [start + pair * step for start, step in zip(corner, _NOISE_STRIDE, strict=True)]
             batch = batch + (-1) ** index * strength * _noise(batch, moved)
         if axes := flips[index % len(flips)]:
-            return {"image": generator(batch.flip(axes)).mean.flip(axes)}
+            return Maps(generator(batch.flip(axes)).mean.flip(axes))
         mean, alpha, beta = generator(batch)
-        return {"image": mean} | ({} if alpha is None else {"alpha": alpha, "beta": beta})
+        return Maps(mean, alpha=alpha, beta=beta)
 
 
 def _noise(batch: Tensor, corner: list[int]) -> Tensor:

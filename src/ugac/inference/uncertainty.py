@@ -1,12 +1,12 @@
 """σ and intervals: from the passes alone, or corrected by what true pairs have shown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ugac.inference.tta import Tensors
+from ugac.inference.maps import Maps
 
 _CUE_REACH = 4
 _MIN_DEVIATION = 0.005  # of the range
@@ -65,24 +65,29 @@ class Uncertainty:
     def reach(self) -> int:
         return _CUE_REACH if self.error_model or self.with_cues else 0
 
-    def __call__(self, maps: Tensors) -> Tensors:
-        image = maps["image"].clamp(*self.limits)
-        variance = maps["aleatoric"].square() + maps["epistemic"].square()
+    def __call__(self, source: Tensor, maps: Maps[Tensor]) -> Maps[Tensor]:
+        """Complete a `TestTimeAugmentation.estimate` of the N×C×H×W `source`."""
+        assert maps.aleatoric is not None and maps.epistemic is not None
+        image = maps.image.clamp(*self.limits)
+        variance = maps.aleatoric.square() + maps.epistemic.square()
         sigma = (variance + self.gain_doubt**2 * image.square().mean(1, keepdim=True)).sqrt()
-        maps = maps | {"image": image, "sigma": sigma}
-        source = maps.pop("input")
         if self.with_cues:
-            return maps | {"cues": _cues(source, maps)}
+            cues = _cues(source, image, maps.aleatoric, maps.epistemic)
+            return replace(maps, image=image, sigma=sigma, cues=cues)
         if not self.error_model:
-            return maps
-        bias, root = self.error_model.predict(_cues(source, maps)).tensor_split([-1], 1)
+            return replace(maps, image=image, sigma=sigma)
+
+        cues = _cues(source, image, maps.aleatoric, maps.epistemic)
+        bias, root = self.error_model.predict(cues).tensor_split([-1], 1)
         deviation, half_width = (scatter(root, sigma) * k for k in self.error_model.factors)
         centre = (image - bias).clamp(*self.limits)
-        return maps | {
-            "sigma": (deviation.square() + bias.square().mean(1, keepdim=True)).sqrt(),
-            "lower": torch.minimum(centre - half_width, image).clamp(*self.limits),
-            "upper": torch.maximum(centre + half_width, image).clamp(*self.limits),
-        }
+        return replace(
+            maps,
+            image=image,
+            sigma=(deviation.square() + bias.square().mean(1, keepdim=True)).sqrt(),
+            lower=torch.minimum(centre - half_width, image).clamp(*self.limits),
+            upper=torch.maximum(centre + half_width, image).clamp(*self.limits),
+        )
 
 
 def scatter(root: Tensor, own_sigma: Tensor) -> Tensor:
@@ -93,20 +98,20 @@ def scatter(root: Tensor, own_sigma: Tensor) -> Tensor:
     return root.clamp_min(_MIN_ROOT) * (own_sigma + _MIN_DEVIATION).sqrt()
 
 
-def _cues(source: Tensor, maps: Tensors) -> Tensor:
-    """Describe each pixel by brightness, detail and doubt: there, and over 3×3 and 9×9 pixels.
+def _cues(source: Tensor, image: Tensor, aleatoric: Tensor, epistemic: Tensor) -> Tensor:
+    """Describe each pixel by brightness, detail and σ: there, and over 3×3 and 9×9 pixels.
 
     Wider boxes would tell the few subjects apart, and the fit would learn each one's error.
     """
-    images = [source, maps["image"]]
-    greys = torch.cat([image.mean(1, keepdim=True) for image in images], 1)
+    images = [source, image]
+    greys = torch.cat([x.mean(1, keepdim=True) for x in images], 1)
     near = _box(greys, 1)
     detail = greys - near
-    sizes = _box(torch.cat([detail.abs(), maps["epistemic"], maps["aleatoric"]], 1), 1)
+    sizes = _box(torch.cat([detail.abs(), epistemic, aleatoric], 1), 1)
     filled = _box((10 * greys[:, :1]).tanh(), 1)  # tells the distance from an empty background
-    wide, wide_doubt = _box(torch.cat([near, filled, sizes[:, -1:]], 1), 3).tensor_split([-1], 1)
-    logarithms = (torch.cat([maps["aleatoric"], sizes, wide_doubt], 1) + _MIN_DEVIATION).log()
-    colours = [image for image in images if image.shape[1] > 1]
+    wide, wide_sigma = _box(torch.cat([near, filled, sizes[:, -1:]], 1), 3).tensor_split([-1], 1)
+    logarithms = (torch.cat([aleatoric, sizes, wide_sigma], 1) + _MIN_DEVIATION).log()
+    colours = [x for x in images if x.shape[1] > 1]
     return torch.cat([greys, near, detail, wide, logarithms, *colours], 1)
 
 

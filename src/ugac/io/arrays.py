@@ -74,6 +74,11 @@ def slices(array: Array, start: int, stop: int, rows: slice = ALL, columns: slic
     return read if len(read) == len(indices) else read[indices - indices[0]]
 
 
+def slab(array: Array, z: int, context: int, rows: slice = ALL, columns: slice = ALL) -> Pixels:
+    """Read the `context` neighbouring slices that have slice `z` in their middle."""
+    return slices(array, z - context // 2, z + context // 2 + 1, rows, columns)
+
+
 def spread(total: int, most: int) -> Pixels:
     """Return up to `most` indices below `total`: the middles of as many equal stretches."""
     count = min(total, most)

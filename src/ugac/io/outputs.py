@@ -52,10 +52,21 @@ def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
 
 def file_cell(name: str) -> str:
     """Return a relative path that no spreadsheet runs as a formula; "./" keeps its meaning."""
-    return "./" * name.lstrip().startswith(("=", "+", "-", "@")) + name
+    return f"./{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
 def write_table(path: Path, rows: Iterable[Sequence[object]]) -> None:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     write_bytes(path, text.getvalue().encode(errors="surrogateescape"))
+
+
+def require_own(outputs: Iterable[Path], command: str, *, marked: bool) -> None:
+    """Refuse to write over files, or into folders in use, unless `command` has `marked` them."""
+    if marked:
+        return
+    for path in outputs:
+        if path.is_file() or any(path.glob("[!.]*")):
+            raise UgacError(
+                f"{path}: exists, and ugac {command} did not write it. Choose another --out."
+            )

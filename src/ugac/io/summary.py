@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from ugac.io.outputs import file_cell, write_table
@@ -16,15 +16,19 @@ _MARK = b"file,status,mean_sigma"
 
 @dataclass(frozen=True)
 class Outcome:
-    """One row. `status` is `ok`, or `error: ` and the cause."""
+    """One row of the summary."""
 
     file: str
-    status: str
+    error: str | None = None
     mean_sigma: float | None = None
     unfamiliarity: float | None = None
     flagged: bool | None = None
     calibrated: bool | None = None
     direction: str | None = None
+
+    @property
+    def status(self) -> str:
+        return "ok" if self.error is None else f"error: {self.error}"
 
 
 def holds_translations(folder: Path) -> bool:
@@ -49,8 +53,8 @@ def update_summary(folder: Path, outcomes: Iterable[Outcome]) -> None:
     """Add or replace these files' rows, and keep those of earlier translations."""
     rows = _rows(folder)
     for outcome in outcomes:
-        file, status, *values = astuple(outcome)
-        rows[file_cell(file)] = [file_cell(file), status, *map(_cell, values)]
+        name = file_cell(outcome.file)
+        rows[name] = [name, *(_cell(getattr(outcome, column)) for column in _COLUMNS[1:])]
     write_table(folder / SUMMARY, [_COLUMNS, *rows.values()])
 
 

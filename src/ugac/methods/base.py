@@ -18,8 +18,8 @@ Tensors = dict[str, Tensor]
 Preset = Literal["scan", "photo", "paper"]
 Size = Literal["small", "full"]
 
-# The authors' images span [−1, 1] and ours [0, 1]. Their weights and noise levels keep their
-# published values, so distances are scaled by this, and noise by its inverse.
+# The baselines' authors' images span [−1, 1] and ours [0, 1]. Their weights and noise levels keep
+# their published values, so distances are scaled by this, and noise by its inverse.
 SPAN = 2
 
 
@@ -105,6 +105,8 @@ class Method(nn.Module, ABC):
 
 
 class BidirectionalMethod(Method):
+    """A generator and a discriminator for each direction."""
+
     discriminator_weight: ClassVar[float] = 1.0
 
     def __init__(self, spec: NetworkSpec) -> None:

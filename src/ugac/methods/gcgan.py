@@ -55,10 +55,10 @@ class GcGan(Method):
         fake, turned = out["fake_b"], out["fake_turned"]
         expected = self._turn(fake)
         geometry = l1(expected, turned.detach()) + l1(turned, expected.detach())
-        upright, rotated = self.discriminator("b"), self.discriminator("turned")
+        of_upright, of_turned = self.discriminator("b"), self.discriminator("turned")
         terms = {
             "geometry": self.loss.geometry_weight * geometry,
-            "adversarial": upright.loss(fake, 1) + rotated.loss(turned, 1),
+            "adversarial": of_upright.loss(fake, 1) + of_turned.loss(turned, 1),
         }
         if self.loss.identity_weight:
             identity = l1(out["same_b"], batch.b) + l1(out["same_turned"], self._turn(batch.b))

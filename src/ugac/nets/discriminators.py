@@ -60,7 +60,7 @@ class PatchGAN(Discriminator):
             layers.append(Conv(w, 2 * w, 4, stride if halves else 1, 1, bias=False))
             w *= 2
             layers.append(nn.BatchNorm2d(w) if self.mixes_batch else ImageNorm())
-            layers += [nn.LeakyReLU(0.2), *blur * halves]
+            layers += [nn.LeakyReLU(0.2), *(blur if halves else [])]
         self.layers = nn.Sequential(*layers, Conv(w, 1, 4, 1, 1))
         initialize(self, settings.init)
 

@@ -53,7 +53,8 @@ def resnet(
     for width in (w, 2 * w):
         tapped.append(len(encoder))
         encoder += _activated(Conv(width, 2 * width, 3, 1 if blurs[0] else 2, 1), norm)
-        encoder += [Blur(2)] * blurs[0]
+        if blurs[0]:
+            encoder.append(Blur(2))
     tapped += [len(encoder), len(encoder) + min(blocks - 1, 4)]  # blocks 1 and 5
     encoder += [ResidualBlock(4 * w, norm) for _ in range(blocks)]
     for width in (2 * w, w):

@@ -7,13 +7,12 @@ import numpy as np
 
 from ugac.evaluation.metrics import psnr
 from ugac.io.arrays import Pixels
-from ugac.io.outputs import write_bytes
+from ugac.io.outputs import require_own, write_bytes
 from ugac.io.paths import AnyPath
 from ugac.io.pictures import write_png
 from ugac.io.sheet import heat, write_sheet
 from ugac.tools.phantom import phantom
 from ugac.training.train import train
-from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
 
 _TRAINING_HEADS = 200  # for each domain
@@ -56,8 +55,7 @@ def demo(
 ) -> DemoResult:
     """Write `data/`, `run/` and `demo.png` into `out`. The same call, made again, resumes."""
     folder = Path(out)
-    if not (folder / _MARKER).exists() and (folder.is_file() or any(folder.glob("*"))):
-        raise UgacError(f"{folder}: exists, and is not a ugac demo. Choose another --out.")
+    require_own([folder], "demo", marked=(folder / _MARKER).exists())
     write_bytes(folder / _MARKER, b"")
     Display(quiet).say(f"Generating T1 and T2 phantoms in {folder / 'data'}.")
     rng = np.random.default_rng(0)

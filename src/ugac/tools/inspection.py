@@ -106,6 +106,7 @@ def _scaling(domain: Domain | UgacError) -> str:
 def _model(path: Path) -> Iterator[str]:
     model = read_model(model_path(path))
     card, generators = model.card, model.generators
+    assert card.generator
     count = sum(parameter.numel() for parameter in generators["a_to_b"].parameters())
     yield str(path)
     sigma = "with uncalibrated σ" if card.heads else "without σ"

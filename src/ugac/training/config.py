@@ -1,6 +1,6 @@
 """Every setting of a run, and reading those that a user gives."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
@@ -32,8 +32,10 @@ MIN_CROP = 32  # below this the discriminator has no patch to score
 CROP_MULTIPLE = 16  # the largest stride of any generator
 MAX_BATCH = 1024
 MAX_STEPS = 10**8
-
-_LENGTH_KEYS = {"steps", "minutes"}
+LENGTH_KEYS = {"steps", "minutes"}
+NETWORKS = ("generator", "discriminator")  # the groups whose keys depend on their `kind`
+_GROUPS = (*NETWORKS, "data", "loss", "optimizer", "runtime")
+_WHERE_LISTED = "Any run's config.yaml lists the settings, as does docs/settings.md."
 
 
 class DataSettings(Settings):
@@ -71,8 +73,8 @@ class RunConfig(Settings):
     preset: Preset
     size: Size
     seed: int = Field(0, ge=0, lt=2**32)
-    steps: int = Field(ge=1, le=MAX_STEPS)
-    minutes: PositiveFloat | None = None  # what `steps` was measured from
+    steps: int | None = Field(None, ge=1, le=MAX_STEPS)  # None until measured from `minutes`
+    minutes: PositiveFloat | None = None
     swap: StrictBool = False  # the data's B is the model's A
     data: DataSettings
     generator: GeneratorSettings
@@ -113,17 +115,15 @@ class RunConfig(Settings):
             problems = {_key(e["loc"]): _explain(e) for e in error.errors()}
             raise UgacError(listing(list(problems.values()))) from error
 
+    def with_steps(self, steps: int) -> Self:
+        return self.model_copy(update={"steps": steps})
+
     def flat(self) -> dict[str, Any]:
         return flatten(self.model_dump(mode="json"))
 
     def known_keys(self) -> set[str]:
         """Return the dotted keys that these settings have, unset ones included."""
         return set(_dotted(self.model_dump(mode="json")))
-
-
-NETWORKS = ("generator", "discriminator")  # the groups whose keys depend on their `kind`
-_GROUPS = (*NETWORKS, "data", "loss", "optimizer", "runtime")
-_WHERE_LISTED = "Any run's config.yaml lists the settings, as does docs/settings.md."
 
 
 def flatten(tree: Mapping[Any, Any]) -> dict[str, Any]:
@@ -169,10 +169,8 @@ def read_settings(path: Path) -> dict[str, Any]:
 def scalings(overrides: Mapping[str, Any]) -> Scalings:
     """Return the two settings that are needed before the data is read."""
     for key in ("data.scaling_a", "data.scaling_b"):
-        if key in overrides and overrides[key] not in get_args(Scaling):
-            raise UgacError(
-                f"{key} cannot be {overrides[key]!r}: use {', '.join(get_args(Scaling))}."
-            )
+        if key in overrides:
+            require_choice(key, overrides[key], get_args(Scaling))
     return overrides.get("data.scaling_a"), overrides.get("data.scaling_b")
 
 
@@ -182,7 +180,7 @@ def merge_settings(
     """Merge the three sources; each overrides those before it."""
     overrides = read_settings(file) if file else {}
     direct = flatten(settings) | flatten(options)
-    if direct.keys() >= _LENGTH_KEYS:
+    if direct.keys() >= LENGTH_KEYS:
         raise UgacError("steps and minutes both set the run's length. Give one of them.")
     spelled_out = any(key.startswith("generator.") for key in overrides)
     for key in ("method", "preset", "size"):
@@ -191,6 +189,24 @@ def merge_settings(
                 f"{file}: spells out the settings of {key} {overrides[key]}, which would override "
                 f"those of {direct[key]}. Leave out --config, or keep only your own keys in it."
             )
-    if direct.keys() & _LENGTH_KEYS:
-        overrides = {key: value for key, value in overrides.items() if key not in _LENGTH_KEYS}
+    if direct.keys() & LENGTH_KEYS:
+        overrides = {key: value for key, value in overrides.items() if key not in LENGTH_KEYS}
     return overrides | direct
+
+
+def require_choice(key: str, value: object, choices: Collection[str]) -> str:
+    """Check a setting that is needed before a `RunConfig` can be built."""
+    if not isinstance(value, str) or value not in choices:
+        raise UgacError(f"{key} cannot be {value!r}: use {', '.join(choices)}.")
+    return value
+
+
+def changed_settings(
+    before: Mapping[str, Any], now: Mapping[str, Any], keys: Iterable[str]
+) -> dict[str, str]:
+    """Describe, by key, each change that keeps a run from resuming."""
+    return {
+        key: f"{key} was {before.get(key, 'not set')}, not {now.get(key, 'unset')}"
+        for key in sorted(keys)
+        if before.get(key) != now.get(key) and not key.startswith("runtime.")
+    }

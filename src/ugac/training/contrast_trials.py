@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ugac.data.normalization import EMPTY_LEVEL, Direction
+from ugac.data.foreground import EMPTY_LEVEL
+from ugac.data.normalization import Direction
 from ugac.training.config import RunConfig
 from ugac.training.execution import StepRunner
 from ugac.training.loader import BatchLoader
@@ -111,7 +112,7 @@ def wants_trials(config: RunConfig, validator: Validator) -> bool:
     curves = (
         tone_curve_targets(contrast, validator, config.data.slices) for contrast in _CONTRASTS
     )
-    return not all(validator.validation(curve).unreal for curve in curves)
+    return not all(validator.validate(curve).unreal for curve in curves)
 
 
 def trial_cost(config: RunConfig, steps: int) -> int:
@@ -130,13 +131,14 @@ def set_contrast(
     loader: BatchLoader,
     selector: ModelSelector,
     config: RunConfig,
+    steps: int,
     display: Display,
 ) -> None:
     """Start the networks from the contrast that was asked for, or that wins its trial."""
     step, validator = runner.step, selector.validator
     if config.contrast in _CONTRASTS:
         pretrain(step, config.contrast, validator, config)
-    length = _trial_length(config, config.steps)
+    length = _trial_length(config, steps)
     if not length or not step.ranks.run_on_rank0(lambda: wants_trials(config, validator)):
         return
     states, outputs = {}, {}
@@ -145,7 +147,7 @@ def set_contrast(
             runner.reset()
             pretrain(step, contrast, validator, config)
             for done in range(length):
-                runner(loader.inputs(done, config.steps))
+                runner(loader.inputs(done, steps))
                 if done == length // 2:
                     step.ema.restart()
                 advance()
@@ -162,11 +164,11 @@ def decide(
     outputs: dict[Contrast, dict[Direction, Tensor]], validator: Validator
 ) -> tuple[Contrast, bool]:
     """Return the contrast whose trial went better, and whether that is in doubt."""
-    faulty = [validator.validation(outputs[contrast]).idles for contrast in _CONTRASTS]
+    faulty = [validator.validate(outputs[contrast]).idles for contrast in _CONTRASTS]
     if sum(faulty) == 1:
         return _CONTRASTS[faulty.index(False)], False
-    evaluators = {name: PolarityDistance(real) for name, real in validator.targets.items()}
-    kept, turned = (sum(evaluators[k](x) for k, x in outputs[each].items()) for each in _CONTRASTS)
+    distances = {name: PolarityDistance(real) for name, real in validator.targets.items()}
+    kept, turned = (sum(distances[k](x) for k, x in outputs[each].items()) for each in _CONTRASTS)
     # The trials may have met in one mapping, which leaves nothing to doubt.
     first, second = (made["a_to_b"].mean(1).diff().sign() for made in outputs.values())
     opposed = bool((first * second).mean() < 0)

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ugac.data.dataset import Dataset, DomainImages
 from ugac.data.fingerprints import fingerprints
-from ugac.data.normalization import DIRECTIONS, EMPTY_LEVEL, Direction
+from ugac.data.foreground import EMPTY_LEVEL
+from ugac.data.normalization import DIRECTIONS, Direction
 from ugac.data.sampling import ImageSlices
 from ugac.inference.ood import OodDetector
 from ugac.io.arrays import Converted, sample, spread

@@ -56,11 +56,11 @@ def repays_compiling(config: RunConfig, device: torch.device, parameter_tensors:
         return config.runtime.compile
     if device.type not in _PIXELS_THAT_REPAY_COMPILING:
         return False
-    patience = _SLOW_TO_REPAY if device.type == "cpu" and config.generator.kind != "local" else 1
+    factor = _SLOW_TO_REPAY if device.type == "cpu" and config.generator.kind != "local" else 1
     if config.minutes:
-        return config.minutes * 60 >= 4 * patience * _COMPILE_SECONDS_PER_TENSOR * parameter_tensors
-    pixels = config.steps * config.data.batch * config.data.crop**2
-    return pixels >= patience * _PIXELS_THAT_REPAY_COMPILING[device.type]
+        return config.minutes * 60 >= 4 * factor * _COMPILE_SECONDS_PER_TENSOR * parameter_tensors
+    pixels = (config.steps or 0) * config.data.batch * config.data.crop**2
+    return pixels >= factor * _PIXELS_THAT_REPAY_COMPILING[device.type]
 
 
 class StepRunner:

@@ -29,32 +29,31 @@ class BatchLoader:
         self, dataset: Dataset, config: RunConfig, device: torch.device, ranks: Ranks = SINGLE
     ) -> None:
         self._config, self._ranks = config, ranks
-        self._reader = ThreadPoolExecutor(_STEPS_AHEAD)
+        self._pool = ThreadPoolExecutor(_STEPS_AHEAD)
         self._ahead: dict[int, Future[Drawn]] = {}
         self._device = device
         crop, slices = config.data.crop, config.data.slices
         self._values = max(dataset.a.domain.channels, dataset.b.domain.channels) * slices * crop**2
         self.training: list[CropSampler] = []
-        self.shown: list[
+        self.validation: list[
             CropSampler
         ] = []  # held out, unless a domain has too few images to spare one
         splits = dataset.splits(config.data.held_out)
         for side, (training, held_out, _) in zip((dataset.a, dataset.b), splits, strict=True):
             self.training.append(CropSampler(training, crop, side.domain.scale, slices))
-            self.shown.append(CropSampler(held_out or training, crop, side.domain.scale, slices))
+            self.validation.append(
+                CropSampler(held_out or training, crop, side.domain.scale, slices)
+            )
         self._pairs = CropSampler(dataset.pairs, crop, context=slices) if dataset.pairs else None
 
-    def sample(self, most: int = 256) -> tuple[Tensor, Tensor]:
+    def sample(self, limit: int = 256) -> tuple[Tensor, Tensor]:
         """Return many windows of A and of B as training shows them; the same on every call."""
         seed_torch(self._config.seed, self._device)
-        rng, fitting = (
-            np.random.default_rng(self._config.seed),
-            _MAX_SAMPLED_VALUES // self._values,
-        )
-        most = min(most, max(fitting, _MIN_SAMPLED))
+        rng = np.random.default_rng(self._config.seed)
+        limit = min(limit, max(_MAX_SAMPLED_VALUES // self._values, _MIN_SAMPLED))
         a, b = (
             self._config.data.augment(
-                windows.random(min(max(len(windows), _MIN_SAMPLED), most), rng)
+                windows.random(min(max(len(windows), _MIN_SAMPLED), limit), rng)
             )
             for windows in self.training
         )
@@ -66,7 +65,7 @@ class BatchLoader:
         The next steps' windows are read meanwhile, on another thread.
         """
         self._ahead = {
-            number: self._ahead.get(number) or self._reader.submit(self._draw, number)
+            number: self._ahead.get(number) or self._pool.submit(self._draw, number)
             for number in range(step, step + _STEPS_AHEAD + 1)
         }
         seed, (a, b, pairs) = self._ahead[step].result()

@@ -163,7 +163,7 @@ class Validator:
             for name, net in generators.items()
         }
 
-    def validation(self, outputs: Mapping[Direction, Tensor]) -> Validation:
+    def validate(self, outputs: Mapping[Direction, Tensor]) -> Validation:
         each = [self._one_way(*item) for item in outputs.items()]
         faults = each[0].faults | each[-1].faults
         return Validation(fmean(h.structure for h in each), fmean(h.distance for h in each), faults)
@@ -277,7 +277,7 @@ class ModelSelector:
         best = self._best
         if not best or done < _FIRST_JUDGED_STEP:
             return {}
-        validation = self.validator.validation(self.validator.outputs(nets))
+        validation = self.validator.validate(self.validator.outputs(nets))
         settled = done >= min(max(steps / 4, _SETTLING_STEPS[0]), _SETTLING_STEPS[1])
         if best.offer(done, _together(nets).state_dict(), validation, settled):
             display.say(
@@ -320,7 +320,7 @@ class ModelSelector:
                 step = best.step
                 _together(nets).load_state_dict(best.weights)
         elif done == steps:
-            validation = self.validator.validation(self.validator.outputs(nets))
+            validation = self.validator.validate(self.validator.outputs(nets))
         else:
             return nets, None
         faults = [text for bit, text in enumerate(FAULTS) if validation.faults >> bit & 1]

@@ -13,18 +13,17 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 from torch import Tensor
 
-from ugac.inference.model_file import MODEL_NAME
-from ugac.io.outputs import PARTIAL_SUFFIX, write_bytes, writing
+from ugac.inference.model_file import MODEL_NAME, read_model
+from ugac.io.outputs import PARTIAL_SUFFIX, require_own, write_bytes, writing
 from ugac.io.tensors import read_tensors, write_tensors
-from ugac.training.config import RunConfig, read_settings
+from ugac.training.config import LENGTH_KEYS, RunConfig, changed_settings, read_settings
 from ugac.training.step import load_state
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
 from ugac.utils.settings import Settings
 
-_KEPT_CHECKPOINTS = 2
-
 FORMAT_VERSION = 1
+_KEPT_CHECKPOINTS = 2
 
 
 class Checkpoints:
@@ -72,6 +71,8 @@ def _shapes(state: Mapping[str, Tensor]) -> dict[str, torch.Size]:
 
 
 class Log:
+    """`log.jsonl`: one JSON object for each stretch of steps."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._board: Any = None
@@ -124,9 +125,7 @@ class RunFolder:
         self.checkpoints = Checkpoints(path / "checkpoints")
         self._record = path / "run.json"
         self._config = path / "config.yaml"
-        in_use = path.is_file() or any(not p.name.startswith(".") for p in path.glob("*"))
-        if in_use and not self._record.exists():
-            raise UgacError(f"{path}: exists, and is not a ugac run. Choose another --out.")
+        require_own([path], "train", marked=self._record.exists())
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -166,21 +165,17 @@ class RunFolder:
         if not self._record.exists():
             return None
         record = self._read_record()
-        before, now = record.config.flat(), planned.flat()
-        if "minutes" in overrides and "steps" not in overrides:  # no count has been measured yet
-            now["steps"] = before["steps"]
-        changes = [
-            f"{key} was {before.get(key, 'not set')}, not {now.get(key, 'unset')}"
-            for key in sorted({*record.asked, *overrides})
-            if before.get(key) != now.get(key) and not key.startswith("runtime.")
-        ]
+        keys = {*record.asked, *overrides}
+        if planned.steps is None:  # the stored count stands for the minutes
+            keys.discard("steps")
+        changes = changed_settings(record.config.flat(), planned.flat(), keys)
         if digest != record.data_digest:
-            changes.append("its images were different")
+            changes["data"] = "its images were different"
         if changes:
-            longer = any(change.startswith(("steps", "minutes")) for change in changes)
+            length = "A run cannot change its length. " if changes.keys() & LENGTH_KEYS else ""
             raise UgacError(
-                f"{self.path}: holds a run made with other settings: {'; '.join(changes)}. "
-                f"{'A run cannot change its length. ' * longer}"
+                f"{self.path}: holds a run made with other settings: "
+                f"{'; '.join(changes.values())}. {length}"
                 "Repeat its command to resume it, or choose another --out."
             )
         if not self._config.exists():
@@ -191,6 +186,13 @@ class RunFolder:
                 "resume, or pass it as --config with another --out."
             )
         return record.config.model_copy(update={"runtime": planned.runtime})
+
+    def is_finished(self) -> bool:
+        try:
+            card = read_model(self.model).card
+        except UgacError:  # missing or damaged; the last checkpoint restores it
+            return False
+        return card.steps_done == card.steps_planned
 
     def _write_config(self, config: RunConfig) -> None:
         text = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)

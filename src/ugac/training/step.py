@@ -14,7 +14,7 @@ from ugac.utils.distributed import SINGLE, Ranks
 
 
 class EMA:
-    """A decaying sum of live tensors. It starts at zero, which keeps the initial weights out."""
+    """An exponential moving average. It starts at zero, which keeps the initial weights out."""
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         self._live = {name: t.detach() for name, t in tensors.items() if t.is_floating_point()}
@@ -37,9 +37,10 @@ class EMA:
 
 
 class ImagePool:
-    """Until full it stores each image; then it swaps each, with chance ½, for a stored one.
+    """The history pool, which shows a discriminator past translations among the new ones.
 
-    All of it runs on the device without branches, so that a CUDA graph can hold it.
+    Until full it stores each image; then it swaps each, with chance ½, for a stored one. All of it
+    runs on the device without branches, so that a CUDA graph can hold it.
     """
 
     def __init__(self, size: int, shape: tuple[int, int, int], device: torch.device) -> None:
@@ -133,7 +134,7 @@ class TrainStep:
         phases = ("generators", "discriminators")
         out: Tensors = {}
         report: Tensors = {}
-        verdicts = []
+        taken = []
         for phase in reversed(phases) if self.method.discriminator_first else phases:
             with self.autocast():
                 if self.method.separate_passes:
@@ -143,10 +144,10 @@ class TrainStep:
                     out = self._generate(batch)
                 losses = self._losses(phase, batch, out)
             total = torch.stack(list(losses.values())).sum()
-            verdicts.append(self._optimizers[phase].minimize(total, rate_factor))
+            taken.append(self._optimizers[phase].minimize(total, rate_factor))
             report |= {name: loss.detach() for name, loss in losses.items()}
 
-        finite = verdicts[0] & verdicts[1]
+        finite = taken[0] & taken[1]
         if statistics is not None:
             self._restore_statistics(statistics, unless=finite)
         self.ema.update(decay)
@@ -179,7 +180,7 @@ class TrainStep:
         return self._discriminator_losses(batch, shown)
 
     def _restore_statistics(self, before: Tensor, unless: Tensor) -> None:
-        """Batch norm updates its statistics in the forward pass, before a step is judged."""
+        """Batch norm updates its statistics in the forward pass, before a step is found finite."""
         now = torch.cat([t.flatten() for t in self._statistics])
         kept = torch.where(unless, now, before).split([t.numel() for t in self._statistics])
         shaped = [new.view_as(old) for new, old in zip(kept, self._statistics, strict=True)]

@@ -19,7 +19,6 @@ from ugac.training.trainer import Trainer
 from ugac.utils import extras
 from ugac.utils.devices import pick_device
 from ugac.utils.distributed import SINGLE, init_distributed
-from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
 
 
@@ -49,44 +48,55 @@ def train(
     same call, made again, resumes. With `distributed`, all of torchrun's processes make this call,
     and train one model together.
     """
-    started, where = time.perf_counter(), pick_device(device)
-    options = {"method": method, "preset": preset, "size": size, "seed": seed}
-    options |= {"steps": steps, "minutes": minutes, "swap": swap or None}  # type: ignore[dict-item]
+    started = time.perf_counter()
+    torch_device = pick_device(device)
+    options: dict[str, object] = {
+        "method": method,
+        "preset": preset,
+        "size": size,
+        "seed": seed,
+        "steps": steps,
+        "minutes": minutes,
+        "swap": swap or None,
+    }
     overrides = merge_settings(Path(config) if config else None, settings or {}, options)
 
-    sources = find_sources(Path(a), None if b is None else Path(b))
-    paired = pair_files(Path(pairs[0]), Path(pairs[1])) if pairs else None
-    swap = overrides.get("swap") is True
-    sources, paired = oriented(sources, swap), paired and oriented(paired, swap)
+    # Find the files.
+    swapped = overrides.get("swap") is True
+    sources = oriented(find_sources(Path(a), None if b is None else Path(b)), swapped)
+    paired = oriented(pair_files(Path(pairs[0]), Path(pairs[1])), swapped) if pairs else None
     require_outside(Path(out), [*sources, *(paired or ())])
     folder = RunFolder(Path(out))
 
-    ranks = init_distributed(where) if distributed else SINGLE
+    # Read them, and fill in the settings that the user left open.
+    ranks = init_distributed(torch_device) if distributed else SINGLE
     display = Display(quiet or not ranks.is_rank0)
-    with ExitStack() as held:
-        dataset = Dataset.read(sources, paired, display, scalings(overrides))
-        planned, digest = resolve_config(overrides, dataset, where, ranks.size), dataset.digest()
-        if planned.runtime.tensorboard:
-            extras.require("tensorboard", "runtime.tensorboard")
-        ranks.require_same((planned, digest), "settings or images")
-        ranks.run_on_rank0(lambda: held.enter_context(folder.locked()))
-        held.enter_context(training_state(where))
+    dataset = Dataset.read(sources, paired, display, scalings(overrides))
+    planned, digest = resolve_config(overrides, dataset, torch_device, ranks.size), dataset.digest()
+    if planned.runtime.tensorboard:
+        extras.require("tensorboard", "runtime.tensorboard")
+    ranks.require_same((planned, digest), "settings or images")
+
+    # Start the run, or resume the one that the folder holds.
+    with ExitStack() as stack:
+        ranks.run_on_rank0(lambda: stack.enter_context(folder.locked()))
+        stack.enter_context(training_state(torch_device))
         stored = ranks.run_on_rank0(lambda: folder.stored(planned, overrides, digest))
-        if stored and ranks.run_on_rank0(lambda: _is_finished(folder)):
+        if stored and ranks.run_on_rank0(folder.is_finished):
             display.say(f"{folder.path} has already finished its {stored.steps} steps.")
         else:
-            _describe_data(sources, dataset, stored or planned, display)
-            trainer = Trainer(stored or planned, dataset, where, display, ranks)
-            held.callback(trainer.close)
+            run = stored or planned
+            _describe_data(sources, dataset, run, display)
+            trainer = Trainer(run, dataset, torch_device, display, ranks)
+            stack.callback(trainer.close)
+            total = run.steps or trainer.steps_in_time(time.perf_counter() - started)
             if not stored:
-                if planned.minutes and "steps" not in overrides:
-                    seconds = planned.minutes * 60
-                    trainer.fit_length(max(seconds - (time.perf_counter() - started), seconds / 2))
-                ranks.run_on_rank0(lambda: folder.start(trainer.config, overrides, digest))
-            _describe_run(trainer, display)
-            trainer.run(folder)
+                ranks.run_on_rank0(lambda: folder.start(run.with_steps(total), overrides, digest))
+            _describe_run(trainer, total, display)
+            trainer.run(folder, total)
             display.say(f"Wrote {folder.model}. Look at the pictures in {folder.samples}.")
         translator = Translator(ranks.run_on_rank0(lambda: read_model(folder.model)), device)
+
     if choice := translator.card.choice:
         display.say(
             f"Kept the weights of step {choice.step}, which score {choice.score:.3f} of 1 on "
@@ -96,18 +106,10 @@ def train(
     return translator
 
 
-def _is_finished(folder: RunFolder) -> bool:
-    try:
-        card = read_model(folder.model).card
-    except UgacError:  # missing or damaged; the last checkpoint restores it
-        return False
-    return card.steps_done == card.steps_planned
-
-
-def _describe_run(trainer: Trainer, display: Display) -> None:
+def _describe_run(trainer: Trainer, steps: int, display: Display) -> None:
     config, data = trainer.config, trainer.config.data
     display.say(
-        f"Training {config.method}: preset {config.preset}, size {config.size}, {config.steps} "
+        f"Training {config.method}: preset {config.preset}, size {config.size}, {steps} "
         f"steps of {data.batch} windows of {data.crop}×{data.crop}, seed {config.seed} "
         f"({trainer.mode})."
     )

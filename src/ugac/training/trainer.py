@@ -2,7 +2,6 @@
 
 import signal
 import threading
-import time
 from bisect import bisect
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,13 +13,14 @@ import torch
 
 from ugac.data.dataset import Dataset
 from ugac.inference.model_file import write_model
-from ugac.methods.base import Tensors
+from ugac.methods import method_named
+from ugac.methods.base import Method, NetworkSpec, Tensors
+from ugac.nets.generator import Slab
 from ugac.training.config import MAX_STEPS, RunConfig
 from ugac.training.contrast_trials import set_contrast, trial_cost, wants_trials
 from ugac.training.execution import StepRunner, pick_dtype, repays_compiling
 from ugac.training.loader import BatchLoader
 from ugac.training.model_selection import ModelSelector
-from ugac.training.presets import build_method
 from ugac.training.run_folder import RunFolder
 from ugac.training.samples import write_samples
 from ugac.training.step import TrainStep
@@ -31,7 +31,6 @@ from ugac.utils.progress import Display
 
 _SHEETS = 10
 _MAX_FAILURES_IN_A_ROW = 3
-
 _MIN_WORK_PER_SAVE = 20  # in multiples of the time that the last save took
 
 
@@ -58,40 +57,48 @@ class Trainer:
         self._step = TrainStep(method, config, dtype, ranks)
         self._runner = runner = StepRunner(
             self._step,
-            self._loader.inputs(0, config.steps),
+            self._loader.inputs(0, MAX_STEPS),
             compiled=repays_compiling(config, device, len(list(method.parameters()))),
             captured=config.runtime.capture,
             display=display,
         )
-        mode = ("compiled" if runner.compiled else "eager") + ", captured" * runner.captured
-        self.mode = f"{device.type}, {str(dtype).removeprefix('torch.')}, {mode}"
-        self.mode += f", {ranks.size} processes" * (ranks.size > 1)
         self._totals = torch.zeros(len(runner.names), device=device)  # since the last log row
         self._selector = ModelSelector(self._step, self._loader, dataset, config)
+
+    @property
+    def mode(self) -> str:
+        """Describe how the steps run, such as "cpu, float32, eager"."""
+        parts = [self._device.type, str(self._step.dtype).removeprefix("torch.")]
+        parts.append("compiled" if self._runner.compiled else "eager")
+        if self._runner.captured:
+            parts.append("captured")
+        if self._ranks.size > 1:
+            parts.append(f"{self._ranks.size} processes")
+        return ", ".join(parts)
 
     def time_step(self, seconds: float) -> float:
         """Run steps for about `seconds`, undo them, and return the usual seconds for one."""
         laps: list[float] = []
         while self._ranks.all_max(len(laps) < 3 or sum(laps) < seconds):
-            started = time.perf_counter()
-            self._runner(self._loader.inputs(len(laps), self.config.steps)).cpu()
-            laps.append(time.perf_counter() - started)
+            started = perf_counter()
+            self._runner(self._loader.inputs(len(laps), MAX_STEPS)).cpu()
+            laps.append(perf_counter() - started)
         self._runner.reset()
         return median(laps)
 
-    def fit_length(self, seconds: float) -> None:
-        """Set the number of steps to what `seconds` from now allow."""
-        end = time.perf_counter() + seconds
+    def steps_in_time(self, elapsed_seconds: float) -> int:
+        """Return how many steps fit in the run's `minutes`. The start-up takes at most half."""
+        assert self.config.minutes
+        seconds = max(60 * self.config.minutes - elapsed_seconds, 30 * self.config.minutes)
+        end = perf_counter() + seconds
         trials = wants_trials(self.config, self._selector.validator)
         step_seconds = self.time_step(min(seconds / 40, 10))
         # The margin is for sheets and checkpoints.
-        budget = 0.96 * (end - time.perf_counter()) / step_seconds
+        budget = 0.96 * (end - perf_counter()) / step_seconds
         steps = bisect(
             range(1, MAX_STEPS), budget, key=lambda n: n + trials * trial_cost(self.config, n)
         )
-        self.config = self.config.model_copy(
-            update={"steps": self._ranks.run_on_rank0(lambda: max(steps, 1))}
-        )
+        return self._ranks.run_on_rank0(lambda: max(steps, 1))
 
     def close(self) -> None:
         self._runner.close()
@@ -104,20 +111,22 @@ class Trainer:
             | dict(zip(names, self._totals, strict=True))
         )
 
-    def run(self, folder: RunFolder) -> None:
-        """Train to the end, from the folder's newest checkpoint. Only the leader touches it."""
-        steps, ranks = self.config.steps, self._ranks
+    def run(self, folder: RunFolder, steps: int) -> None:
+        """Train to step `steps`, from the folder's newest checkpoint. Only rank 0 touches it."""
+        ranks = self._ranks
         first = done = ranks.run_on_rank0(lambda: self._resume(folder))
         ranks.broadcast(self.state().values())
         if not done:
-            set_contrast(self._runner, self._loader, self._selector, self.config, self._display)
+            set_contrast(
+                self._runner, self._loader, self._selector, self.config, steps, self._display
+            )
         log_steps = min(100, max(1, steps // 20))
         sheet_steps = log_steps * max(1, round(steps / log_steps / _SHEETS))
         timer, stop = Timer(done, 2 * self.config.data.share(ranks.size) * ranks.size), 0
 
-        mirror = ranks.is_rank0 and self.config.runtime.tensorboard
+        board = ranks.is_rank0 and self.config.runtime.tensorboard
         with (
-            folder.log.tensorboard(folder.path / "tensorboard", done) if mirror else nullcontext(),
+            folder.log.tensorboard(folder.path / "tensorboard", done) if board else nullcontext(),
             deferred_signals() as signals,
             self._display.bar("Training", steps, done) as advance,
         ):
@@ -130,10 +139,12 @@ class Trainer:
 
                 sheet_due = done % sheet_steps == 0 or done == steps
                 if done % log_steps == 0 or done == steps:
-                    self._require_progress(done)
-                    row = self._row(done, (done - 1) % log_steps + 1) | timer.row(done)
+                    self._require_progress(done, steps)
+                    row = self._row(done, steps, (done - 1) % log_steps + 1) | timer.row(done)
                     if ranks.is_rank0:
-                        folder.log.append(row | (self._review(folder, done) if sheet_due else {}))
+                        folder.log.append(
+                            row | (self._review(folder, done, steps) if sheet_due else {})
+                        )
                 if sheet_due:
                     ranks.broadcast(self.state().values())  # the review may have gone back
                     left = timedelta(seconds=round(timer.seconds * (steps - done) / (done - first)))
@@ -141,8 +152,8 @@ class Trainer:
                 interval = 0 if sheet_due else self.config.runtime.checkpoint_seconds
                 if ranks.is_rank0 and done < steps and timer.may_save(interval):
                     with timer.saving():
-                        self._save(folder, done)
-            saved = ranks.run_on_rank0(lambda: self._save(folder, done))
+                        self._save(folder, done, steps)
+            saved = ranks.run_on_rank0(lambda: self._save(folder, done, steps))
 
         if done < steps:
             outcome = "and saved" if saved else "where the last checkpoint stands"
@@ -166,43 +177,47 @@ class Trainer:
         folder.log.rewind(done)
         return done
 
-    def _review(self, folder: RunFolder, done: int) -> dict[str, float]:
+    def _review(self, folder: RunFolder, done: int, steps: int) -> dict[str, float]:
         nets, path = self._selector.averaged(), folder.samples / f"step-{done:09d}.png"
-        row = write_samples(path, nets, self._loader.shown, self.config.data.slices, self._device)
-        return row | self._selector.review(nets, done, self.config.steps, self._display)
+        row = write_samples(
+            path, nets, self._loader.validation, self.config.data.slices, self._device
+        )
+        return row | self._selector.review(nets, done, steps, self._display)
 
-    def _require_progress(self, done: int) -> None:
+    def _require_progress(self, done: int, steps: int) -> None:
         failures = int(self._step.failures_in_a_row)
-        if failures >= min(self.config.steps, _MAX_FAILURES_IN_A_ROW):
+        if failures >= min(steps, _MAX_FAILURES_IN_A_ROW):
             raise Diverged(
                 f"training diverged: the last {failures} of {done} steps were not finite. They "
                 "changed nothing, and any earlier checkpoint is kept. Look for extreme values in "
                 "the images, or lower optimizer.rate, and train into a new --out."
             )
 
-    def _row(self, done: int, count: int) -> dict[str, float]:
+    def _row(self, done: int, steps: int, count: int) -> dict[str, float]:
         """Return the means of the last `count` steps, and start the next stretch."""
         totals = dict(zip(self._runner.names, self._totals.tolist(), strict=True))
         self._totals.zero_()
         optimizer = self.config.optimizer
         return {
             "step": done,
-            "rate": optimizer.rate * optimizer.rate_factor(done - 1, self.config.steps),
+            "rate": optimizer.rate * optimizer.rate_factor(done - 1, steps),
             "skipped": round(totals.pop("skipped")),
             **{name: total / count for name, total in totals.items()},
         }
 
-    def _save(self, folder: RunFolder, done: int) -> bool:
+    def _save(self, folder: RunFolder, done: int, steps: int) -> bool:
         """Write a checkpoint and the model, unless the state may be on its way to diverging."""
-        if done == 0 or (self._step.failures_in_a_row > 0 and done < self.config.steps):
+        if done == 0 or (self._step.failures_in_a_row > 0 and done < steps):
             return False
-        model = self._selector.model(done, self.config.steps)
+        model = self._selector.model(done, steps)
         folder.checkpoints.save(done, self.state())
         write_model(folder.model, model)
         return True
 
 
 class Timer:
+    """Where a run's time goes, and when it may save."""
+
     def __init__(self, done: int, images_in_a_step: int) -> None:
         self._logged, self._images_in_a_step = done, images_in_a_step
         self._began = self._logged_at = self._saved_at = perf_counter()
@@ -259,3 +274,18 @@ def deferred_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def build_method(config: RunConfig, dataset: Dataset, processes: int = 1) -> Method:
+    """Build the method's networks, or say why these settings do not suit it."""
+    a, b, data = dataset.a.domain, dataset.b.domain, config.data
+    spec = NetworkSpec(
+        a=Slab(a.channels, data.slices),
+        b=Slab(b.channels, data.slices),
+        generator=config.generator,
+        discriminator=config.discriminator,
+        crop=data.crop,
+        batch=data.share(processes),
+        quantitative=(a.quantitative, b.quantitative),
+    )
+    return method_named(config.method)(spec, config.loss)

@@ -10,9 +10,10 @@ import numpy as np
 from ugac.data.normalization import to_domain
 from ugac.data.perturbations import PERTURBATIONS, perturb
 from ugac.data.resampling import resize
+from ugac.inference.maps import Maps
 from ugac.inference.model_file import ModelCard
 from ugac.inference.ood import is_flagged
-from ugac.inference.tiling import Area, Maps
+from ugac.inference.tiling import Area
 from ugac.inference.translator import Translator, as_written, holds_labels
 from ugac.io.arrays import Converted, Pixels, sample, slices
 from ugac.io.image import Image
@@ -20,14 +21,14 @@ from ugac.io.sheet import displayed, heat
 
 WINDOW_SIDE = 1024  # with up to three channels; more share as many values
 # A window is read with a margin that starts on this grid, where the networks' strides and the
-# views' noise pattern lie as they do over the whole image.
+# noise pattern of the passes lie as they do over the whole image.
 _MARGIN = 256
 
 _SIGMA_HEADROOM = 1.5  # the colours follow the undamaged σ, and leave it room to grow
 
 
 @dataclass(frozen=True)
-class Shot:
+class Viewport:
     """What to look at: a slice, a window's corner in the file's pixels, and the damage."""
 
     z: int
@@ -37,13 +38,16 @@ class Shot:
     level: int = 0
 
     @property
-    def undamaged(self) -> "Shot":
-        return Shot(self.z, self.top, self.left)
+    def undamaged(self) -> "Viewport":
+        return Viewport(self.z, self.top, self.left)
 
 
 @dataclass(frozen=True)
 class Frame:
-    maps: Maps  # H×W×C: the `input`, and what `translate` writes, all in the files' units
+    """H×W×C pixels in the files' units."""
+
+    input: Pixels
+    maps: Maps[Pixels]  # those that `translate` writes
     unfamiliarity: float | None  # of the whole file or, with damage, of the damaged part
 
 
@@ -52,12 +56,12 @@ class Scene:
         self.image = image
         self.source, self.target = source, target = translator.domains(reverse=reverse)
         self._predictor, self._context = translator.predictor(reverse=reverse), translator.context
-        # Admitted whole, since a slice does not tell its volume's brightness.
+        # Converted whole, since a slice does not tell its volume's brightness.
         in_domain = to_domain(image.pixels, source, image.grid, image.modality)
         self._scaled = Converted(in_domain, source.scale)
-        self._reference = reference = translator.ood_detector(reverse=reverse)
-        self._unfamiliarity = reference.unfamiliarity(self._scaled) if reference else None
-        self._undamaged: tuple[Shot, Frame] | None = None
+        self._detector = detector = translator.ood_detector(reverse=reverse)
+        self._unfamiliarity = detector.unfamiliarity(self._scaled) if detector else None
+        self._undamaged: tuple[Viewport, Frame] | None = None
 
         values = sample(image.pixels)
         peak = float(values.max())
@@ -70,59 +74,57 @@ class Scene:
         down, across = (int(side / max(ratio, 1)) for ratio in self._ratios)
         self.window = min(height, down), min(width, across)
 
-    def aim(self, z: int | None, top: int | None, left: int | None) -> Shot:
-        """Return the nearest shot within the image; what is not given is centred."""
+    def viewport(self, z: int | None, top: int | None, left: int | None) -> Viewport:
+        """Return the nearest viewport within the image; what is not given is centred."""
         depth, height, width, _ = self.image.pixels.shape
         lasts = depth - 1, height - self.window[0], width - self.window[1]
         z, top, left = (
             (last + 1) // 2 if wanted is None else min(max(wanted, 0), last)
             for wanted, last in zip((z, top, left), lasts, strict=True)
         )
-        return Shot(z, top, left)
+        return Viewport(z, top, left)
 
-    def frame(self, shot: Shot) -> Frame:
-        if shot.level:
-            return self._translated(shot)
+    def frame(self, viewport: Viewport) -> Frame:
+        if viewport.level:
+            return self._translated(viewport)
         # Kept, since each damaged frame is compared with it.
-        if not self._undamaged or self._undamaged[0] != shot.undamaged:
-            self._undamaged = shot.undamaged, self._translated(shot)
+        if not self._undamaged or self._undamaged[0] != viewport.undamaged:
+            self._undamaged = viewport.undamaged, self._translated(viewport)
         return self._undamaged[1]
 
-    def _translated(self, shot: Shot) -> Frame:
+    def _translated(self, viewport: Viewport) -> Frame:
         window = (
-            slice(shot.top, shot.top + self.window[0]),
-            slice(shot.left, shot.left + self.window[1]),
+            slice(viewport.top, viewport.top + self.window[0]),
+            slice(viewport.left, viewport.left + self.window[1]),
         )
         read, keep = self._areas(window)
         # The slab ends where the volume does: repeated end slices would cast extra votes.
         reach, depth = self._context // 2, self._scaled.shape[0]
-        first = max(shot.z - reach, 0)
-        clean = slices(self._scaled, first, min(shot.z + reach + 1, depth), *read)
-        slab = np.stack([perturb(plane, shot.kind, shot.level) for plane in clean])
-        shown = (shot.z - first, *keep)
-        written = as_written({k: m[shown] for k, m in self._predictor(slab).items()}, self.target)
-        maps = {
-            k: resize(m, self.window, labels=holds_labels(k, self.target))
-            for k, m in written.items()
-        }
+        first = max(viewport.z - reach, 0)
+        clean = slices(self._scaled, first, min(viewport.z + reach + 1, depth), *read)
+        slab = np.stack([perturb(plane, viewport.kind, viewport.level) for plane in clean])
+        shown = (viewport.z - first, *keep)
+        written = as_written(self._predictor(slab).apply(lambda values: values[shown]), self.target)
+        maps = written.apply_named(
+            lambda name, values: resize(values, self.window, labels=holds_labels(name, self.target))
+        )
 
-        given = slices(self.image.pixels, shot.z, shot.z + 1, *window)[0]
-        if not shot.level:
-            return Frame(maps | {"input": given}, self._unfamiliarity)
+        given = slices(self.image.pixels, viewport.z, viewport.z + 1, *window)[0]
+        if not viewport.level:
+            return Frame(given, maps, self._unfamiliarity)
         low, high = self.input_range
         damage = resize(slab[shown] - clean[shown], self.window) * (high - low)
-        unfamiliarity = self._reference.unfamiliarity(slab) if self._reference else None
-        return Frame(maps | {"input": given + damage}, unfamiliarity)
+        unfamiliarity = self._detector.unfamiliarity(slab) if self._detector else None
+        return Frame(given + damage, maps, unfamiliarity)
 
     def _areas(self, window: Area) -> tuple[Area, Area]:
-        """Return what to read of the admitted image, and the window's place in that."""
-        generator, finish = self._predictor.generator, self._predictor.finish
-        margin = min(generator.reach + (finish.reach if finish else 0), _MARGIN)
+        """Return what to read of the converted image, and the window's place in that."""
+        stride, margin = self._predictor.generator.stride, min(self._predictor.reach, _MARGIN)
         read, keep = [], []
         for span, ratio, size in zip(window, self._ratios, self._scaled.shape[1:3], strict=True):
             start, stop = round(span.start * ratio), round(span.stop * ratio)
             first = max(start - margin, 0) // _MARGIN * _MARGIN
-            last = math.ceil((stop + margin) / generator.stride) * generator.stride
+            last = math.ceil((stop + margin) / stride) * stride
             read.append(slice(first, min(last, size)))
             keep.append(slice(start - first, stop - first))
         return (read[0], read[1]), (keep[0], keep[1])
@@ -144,15 +146,19 @@ def describe_model(card: ModelCard) -> dict[str, Any]:
     }
 
 
-def encode_frame(scene: Scene, shot: Shot) -> bytes:
+def encode_frame(scene: Scene, viewport: Viewport) -> bytes:
     """Return a JSON header's length, the header, and the H×W×C maps that it lists, as float32.
 
     The page colours the maps itself, so its readout needs no further request.
     """
-    clean, frame = scene.frame(shot.undamaged).maps, scene.frame(shot)
-    maps, grid = frame.maps, scene.image.grid
+    undamaged, frame, grid = (
+        scene.frame(viewport.undamaged),
+        scene.frame(viewport),
+        scene.image.grid,
+    )
+    clean, maps = (each.maps.present() | {"input": each.input} for each in (undamaged, frame))
     ranges = {"input": scene.input_range, "image": (scene.target.low, scene.target.high)}
-    header = asdict(shot) | {
+    header = asdict(viewport) | {
         "shape": scene.image.pixels.shape[:3],
         "window": scene.window,
         "format": scene.image.format,

@@ -171,8 +171,8 @@ def _results(file_list: FileList, session: Session) -> APIRouter:
         if kind not in PERTURBATIONS:
             raise UgacError(f"damage cannot be {kind!r}. Use {', '.join(PERTURBATIONS)}.")
         with session.scene(job, reverse=reverse) as scene:
-            shot = replace(scene.aim(z, top, left), kind=kind, level=level)
-            return Response(encode_frame(scene, shot), media_type="application/octet-stream")
+            viewport = replace(scene.viewport(z, top, left), kind=kind, level=level)
+            return Response(encode_frame(scene, viewport), media_type="application/octet-stream")
 
     # In two steps: the page can show an error, and the browser can stream the file to disk.
     @routes.post("/files/{index}/result")

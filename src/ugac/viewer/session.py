@@ -39,7 +39,7 @@ class FileList:
                 raise UgacError(f"{path}: does not exist. Check the path.")
         first = len(self.jobs)
         if inputs:
-            self.jobs += plan_jobs(inputs, self._folder / "unwritten", self._display)
+            self.jobs += plan_jobs(inputs, self._display)
         return first
 
     def add_drop(self, drop: int) -> int:

@@ -70,17 +70,18 @@ class Examples:
 
     def _map_row(self, model: Translator, index: int, level: int) -> dict[str, Pixels]:
         slab = self._slab(index, "gaussian", level, model.context)
-        whole = model.predictor(reverse=self._reverse)(slab) | {"input": slab}
-        maps = {name: self._middle(values[len(slab) // 2]) for name, values in whole.items()}
-        row = {"input": maps["input"], "translation": maps["image"]}
-        if model.card.heads:
-            row["alpha"] = heat(maps["alpha"] / FULL_ERROR)
-            row["beta"] = heat(np.interp(maps["beta"], BETA_RANGE, (0, 1)))
+        z = len(slab) // 2
+        maps = model.predictor(reverse=self._reverse)(slab).apply(lambda x: self._middle(x[z]))
+        assert maps.sigma is not None and maps.epistemic is not None
+        row = {"input": self._middle(slab[z]), "translation": maps.image}
+        if maps.alpha is not None and maps.beta is not None:
+            row["alpha"] = heat(maps.alpha / FULL_ERROR)
+            row["beta"] = heat(np.interp(maps.beta, BETA_RANGE, (0, 1)))
         if all(other.tta.passes > 1 for other in self._models.values() if other.card.has_sigma):
-            row["epistemic"] = heat(maps["epistemic"] / FULL_ERROR)
-        row["sigma"] = heat(maps["sigma"] / FULL_ERROR)
+            row["epistemic"] = heat(maps.epistemic / FULL_ERROR)
+        row["sigma"] = heat(maps.sigma / FULL_ERROR)
         if (truth := self._eval_set.truth(index)) is not None:
-            error = np.abs(maps["image"] - self._middle(truth)).mean(axis=2, keepdims=True)
+            error = np.abs(maps.image - self._middle(truth)).mean(axis=2, keepdims=True)
             row |= {"error": heat(error / FULL_ERROR), "truth": self._middle(truth)}
         return row
 
