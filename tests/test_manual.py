@@ -84,8 +84,8 @@ def briefly(*arguments):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(users_files, tmp_path, monkeypatch, page):
     monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "here"))
-    for module in ("training.run", "studies.benchmark"):
-        monkeypatch.setattr(f"ugac.{module}.gather", briefly)
+    for module in ("training.train", "benchmarking.benchmark"):
+        monkeypatch.setattr(f"ugac.{module}.merge_settings", briefly)
     monkeypatch.setattr("ugac.evaluation.labels._MAX_STEPS", dict.fromkeys(("cpu", "gpu"), 2))
     monkeypatch.setattr("webbrowser.open", Mock(side_effect=KeyboardInterrupt))
     text, names, ran = page.read_text(encoding="utf-8"), {"ugac": ugac, "array": discs(0)}, 0

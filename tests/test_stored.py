@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import discs, log_rows, pixels_of
+from helpers import assert_same_tensors, discs, log_rows, pixels_of, snapshot
 from safetensors.torch import load_file
 
 import ugac
 from ugac.data.fingerprints import among, fingerprints
 from ugac.io.tensors import read_tensors, write_tensors
+from ugac.training.step import TrainStep
 
 STORED = Path(__file__).parent / "stored"
 every_run = pytest.mark.parametrize(
@@ -46,31 +47,21 @@ def test_a_model_still_knows_the_images_that_it_saw():
 
 
 @every_run
-def test_the_run_goes_on_from_its_checkpoint(stored, run):
+def test_the_run_goes_on_from_its_checkpoint(stored, run, monkeypatch):
+    original, states = TrainStep.__call__, {}
+
+    def call(step, inputs):
+        states[int(inputs.schedule[0])] = snapshot(step.state())
+        return original(step, inputs)
+
+    monkeypatch.setattr(TrainStep, "__call__", call)
     shutil.copytree(stored, run)
-    assert resume(run).card.steps_done == 4
-    # Steps 1 and 2 did not run again, or their timings would differ; yet Adam counts them.
-    assert (run / "log.jsonl").read_bytes().startswith((stored / "log.jsonl").read_bytes())
-    assert load_file(max(run.glob("checkpoints/*")))["optimizer.generators.count"] == 4
-
-
-@pytest.mark.parametrize(
-    "stored",
-    sorted(path.parents[1] for path in STORED.glob("format-*/*/checkpoints/step-000000001.*")),
-    ids=lambda p: f"{p.parent.name}-{p.name}",
-)
-def test_a_repeated_step_has_the_stored_losses(stored, run):
-    shutil.copytree(stored, run)
-    max(run.glob("checkpoints/*")).unlink()
-    resume(run)
-    expected = {key: value for key, value in log_rows(stored)[1].items() if "round" not in key}
-    assert {key: log_rows(run)[1][key] for key in expected} == pytest.approx(expected, rel=1e-3)
-
-
-def resume(run):
-    settings = {"runtime.precision": "float32"}
-    config = run / "config.yaml"
-    return ugac.train(STORED / "data", out=run, config=config, settings=settings, device="cpu")
+    translator = ugac.train(STORED / "data", out=run, config=run / "config.yaml", device="cpu")
+    assert (translator.card.steps_done, list(states)) == (4, [0, 2, 3])  # step 0 warms up
+    checkpoint = load_file(max(stored.glob("checkpoints/*")))
+    assert_same_tensors(states[2], {name: checkpoint[name] for name in states[2]})
+    assert log_rows(run)[:2] == log_rows(stored)
+    assert [row["skipped"] for row in log_rows(run)] == [0] * 4
 
 
 def test_a_header_may_leave_out_what_format_1_made_optional(tmp_path):

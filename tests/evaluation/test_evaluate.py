@@ -57,7 +57,7 @@ class Page(HTMLParser):
     def __init__(self, folder):
         super().__init__()
         self.text, self.tags, self.links = "", set(), []
-        self.loader((folder / "report.html").read_text(encoding="utf-8"))
+        self.feed((folder / "report.html").read_text(encoding="utf-8"))
 
     def handle_data(self, data):
         self.text += re.sub(r"\s+", " ", data)

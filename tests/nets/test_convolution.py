@@ -9,7 +9,7 @@ from ugac.nets import convolution
 
 @pytest.fixture(autouse=True)
 def always_banded(monkeypatch):
-    limits = {"SLOW_KERNEL": True, "FEWEST_VALUES": 0, "FEWEST_CHANNELS": 0}
+    limits = {"SLOW_KERNEL": True, "MIN_VALUES": 0, "MIN_CHANNELS": 0}
     for name, value in (limits | {"PATCHES_IN_A_BAND": 30}).items():
         monkeypatch.setattr(convolution, f"_{name}", value)
 

@@ -37,9 +37,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's lo
 SPY = """
 import hashlib, json, os, sys
 from ugac.cli import app
-from ugac.training.step import Step
+from ugac.training.step import TrainStep
 
-rank, original, notes = os.environ["RANK"], Step.__call__, sys.argv.pop(1)
+rank, original, notes = os.environ["RANK"], TrainStep.__call__, sys.argv.pop(1)
 if rank != "0":
     import pathlib
     pathlib.Path.mkdir = pathlib.Path.replace = pathlib.Path.unlink = None
@@ -60,7 +60,7 @@ def call(step, inputs):
     return report
 
 
-Step.__call__ = call
+TrainStep.__call__ = call
 app(prog_name="ugac")
 """
 
