@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ugac.benchmarking.search import search, trial_score
-from ugac.evaluation.eval_set import EvalImages, EvalSet
+from ugac.evaluation.eval_set import EvalImages, EvalSet, SliceId
 from ugac.evaluation.evaluator import Evaluator
 from ugac.evaluation.protocol import score_model
 from ugac.utils.progress import Display
@@ -43,7 +44,9 @@ def test_it_finds_a_peak_and_tries_nothing_twice(first, second):
 
 def test_a_trial_that_ignores_its_input_loses_to_a_rougher_one_that_follows_it():
     images = [discs(seed)[..., None] for seed in range(8)]
-    side = EvalImages(GREY8, [image[None] for image in images], list("abcdefgh"))
+    side = EvalImages(
+        GREY8, [image[None] for image in images], [SliceId(Path(n)) for n in "abcdefgh"]
+    )
     tuner = Evaluator(EvalSet(side, side, (side, side), 8), Display(quiet=True), kinds=())
     mean = torch.tensor(np.mean(images, axis=0)[..., 0] / 255).float()
     idle, rough = (

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from ugac.benchmarking.data import (
-    benchmark_cases,
+    benchmark_eval_sets,
     holds_pictures,
     never_trained_on,
     resized,
@@ -25,7 +25,7 @@ from ugac.evaluation.palette import Palette, find_labels, sampling_step
 from ugac.evaluation.protocol import (
     LabelTask,
     announce_eval_set,
-    claim,
+    create_output_folder,
     realism_features,
     require_count,
 )
@@ -78,28 +78,33 @@ def benchmark(
     require_count("limit", limit, 1, 10**9)
     options = {"preset": preset, "size": size, "steps": steps, "minutes": minutes}
     overrides = merge_settings(None, settings or {}, options)
-    root, folder, display, where = Path(dataset), Path(out), Display(quiet), pick_device(device)
+    root, folder, display, torch_device = (
+        Path(dataset),
+        Path(out),
+        Display(quiet),
+        pick_device(device),
+    )
     splits = [find_sources(root), *held_out_splits(root).values()]
     side = resize
     if not side and overrides.get("preset") == "paper" and holds_pictures(splits[0][0]):
         side = PAPER_SIDE
     require_outside(folder, [source for sources in splits for source in sources])
-    claim(folder, "benchmark", FILES)
+    create_output_folder(folder, "benchmark", FILES)
     colours, label_domain = _label_side(str(palette), root, display) if palette else (None, None)
 
     with resized(root, side, label_domain, folder / ".resized", display) as (root, unreadable):
         training = Dataset.read(
             oriented(find_sources(root), swap), None, display, scalings(overrides)
         )
-        entries = plan_methods(names, overrides, training, where)
-        unseen = never_trained_on(training, [entry.config.data.held_out for entry in entries])
+        plans = plan_methods(names, overrides, training, torch_device)
+        unseen = never_trained_on(training, [plan.config.data.held_out for plan in plans])
         domains, seen = (training.a.domain, training.b.domain), trained_on(training, unseen)
         del training
 
         def read(sources: Sources, paired: bool | None) -> EvalSet:
             return EvalSet.read(oriented(sources, swap), domains, display, paired)
 
-        eval_set, tuning = benchmark_cases(
+        eval_set, tuning = benchmark_eval_sets(
             root, read, paired, unseen[:: -1 if swap else 1], tuning=search > 1
         )
         problems = dict.fromkeys(
@@ -108,25 +113,27 @@ def benchmark(
         eval_set = replace(eval_set.thinned(limit), problems=list(problems))
         announce_eval_set(eval_set, display)
         alerts = _leaks(eval_set, seen, display)
-        terms = {"search": search > 1 and search, "swap": swap, "resize": side}
-        update_manifest(folder, entries, terms, display)
+        recorded = {"search": search > 1 and search, "swap": swap, "resize": side}
+        update_manifest(folder, plans, recorded, display)
 
         task = None
         if colours:
             pairs = read(find_sources(root), paired)
             in_targets = label_domain == ("A" if swap else "B")
             task = LabelTask(colours, in_targets, pairs if pairs.pairs else None)
-        features = realism_features(realism, eval_set, where, display)
+        features = realism_features(realism, eval_set, torch_device, display)
         evaluator = Evaluator(eval_set, display, clip=clip, features=features)
-        evaluators = Evaluators.around(evaluator, task, tuning and tuning.thinned(limit), where)
+        evaluators = Evaluators.build(
+            evaluator, task, tuning and tuning.thinned(limit), torch_device
+        )
 
         runner = MethodRunner(root, folder, swap, device, display, evaluators)
         results, failures = [], []
-        for entry in entries:
+        for plan in plans:
             try:
-                results.append(runner.result(entry, seeds, search))
+                results.append(runner.result(plan, seeds, search))
             except UgacError as error:
-                failures.append(f"{entry.method}: {error}")
+                failures.append(f"{plan.method}: {error}")
                 display.say(failures[-1])
 
     if not results:

@@ -36,10 +36,10 @@ _TUNING_EVERY = 5
 Reader = Callable[[Sources, bool | None], EvalSet]  # takes `paired` as its second argument
 
 
-def benchmark_cases(
+def benchmark_eval_sets(
     dataset: Path, read: Reader, paired: bool | None, unseen: Sequence[set[int]], *, tuning: bool
 ) -> tuple[EvalSet, EvalSet | None]:
-    """Return the cases to score and, if wanted, cases to tune on; they share no input.
+    """Return the images to score and, if wanted, images to tune on; they share no input.
 
     `unseen` are the files of A and of B that no run trains on, which serve where there is no split.
     """

@@ -20,6 +20,7 @@ from ugac.evaluation.report.tables import Table
 from ugac.evaluation.scores import LABEL_MEASURES, PIXEL_MEASURES, MethodScores, Scores
 from ugac.io.outputs import write_bytes, write_table
 from ugac.io.sheet import write_sheet
+from ugac.utils.progress import plural
 
 RESULTS, TABLE_1, FIGURE_1 = "results.csv", "table-1.csv", "figure-1.svg"
 SHEETS = {number: f"figure-{number}.png" for number in (2, 3, 4)}
@@ -33,7 +34,7 @@ def write_outputs(
     alerts: Sequence[verdict.Finding],
     side: int | None,
 ) -> dict[str, Any]:
-    evaluator, trivial = evaluators.evaluator, evaluators.trivial_scores()
+    evaluator, trivial = evaluators.main, evaluators.trivial_scores()
     methods = [MethodScores(result.method, result.scores) for result in results]
     answers = trivial_method_scores(trivial)
     findings = [
@@ -44,7 +45,7 @@ def write_outputs(
         folder,
         "benchmark",
         {
-            "verdict": [finding._asdict() for finding in findings],
+            "verdict": [finding.record() for finding in findings],
             "methods": {result.method: _record(result) for result in results},
             **protocol_record(evaluator, trivial),
         },
@@ -52,21 +53,37 @@ def write_outputs(
     rows = [row for result in results for row in _rows(result, trivial)]
     write_table(folder / RESULTS, [list(rows[0]), *(list(row.values()) for row in rows)])
 
+    _write_report(folder, results, evaluators, findings, [*methods, *answers], side)
+    evaluator.display.say(f"Wrote {folder / REPORT}.")
+    return metrics
+
+
+def _write_report(
+    folder: Path,
+    results: Sequence[MethodResult],
+    evaluators: Evaluators,
+    findings: Sequence[verdict.Finding],
+    methods: Sequence[MethodScores],
+    side: int | None,
+) -> None:
+    """Write the page, and its table and figures as files of their own."""
+    evaluator = evaluators.main
     config, seeds = results[0].config, len(results[0].scores)
     notes = protocol_notes(evaluator, *filter(None, [evaluators.opposite]))
-    notes += [f"Every image was resized to {side}×{side} first."] * bool(side)
-    notes += ["The pictures are those of seed 0."] * (seeds > 1)
+    if side:
+        notes.append(f"Every image was resized to {side}×{side} first.")
+    if seeds > 1:
+        notes.append("The pictures are those of seed 0.")
     extra = {"The runs": _runs(results)}
-    if evaluators.tuner and any(result.trials for result in results):
-        extra[f"The search, on {describe_count(evaluators.tuner.eval_set)} of its own"] = _trials(
-            results
-        )
+    if evaluators.validation and any(result.trials for result in results):
+        title = f"The search, on {describe_count(evaluators.validation.eval_set)} of its own"
+        extra[title] = _trials(results)
     page = Page(
-        f"Benchmark of {len(results)} method{'s' * (len(results) > 1)}",
-        f"Preset {config.preset}, size {config.size}, {seeds} seed{'s' * (seeds > 1)}, scored "
+        f"Benchmark of {plural(len(results), 'method')}",
+        f"Preset {config.preset}, size {config.size}, {plural(seeds, 'seed')}, scored "
         f"from A to B on {describe_count(evaluator.eval_set)}.",
         findings,
-        [*methods, *answers],
+        methods,
         Examples(evaluator, {result.method: result.model for result in results}, reverse=False),
         notes,
         extra,
@@ -79,8 +96,6 @@ def write_outputs(
             write_sheet(folder / SHEETS[number], grid.columns)
         else:
             (folder / SHEETS[number]).unlink(missing_ok=True)
-    evaluator.display.say(f"Wrote {folder / REPORT}.")
-    return metrics
 
 
 def _record(result: MethodResult) -> dict[str, Any]:

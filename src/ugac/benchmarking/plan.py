@@ -15,14 +15,13 @@ from ugac.data.dataset import Dataset
 from ugac.io.outputs import write_bytes
 from ugac.io.yaml_file import read_yaml
 from ugac.methods import method_named
-from ugac.training.config import NETWORKS, RunConfig
+from ugac.training.config import NETWORKS, RunConfig, changed_settings
 from ugac.training.presets import resolve_config
 from ugac.training.trainer import build_method
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
 
 _KINDS = [f"{network}.kind" for network in NETWORKS]
-
 RUNS, SEARCHES = "runs", "search"
 
 
@@ -55,7 +54,7 @@ def plan_methods(
                 f"{key} cannot be set in a benchmark. Use --methods, --seeds or --swap."
             )
     general = {key: value for key, value in overrides.items() if ":" not in key}
-    entries: list[MethodPlan] = []
+    plans: list[MethodPlan] = []
     used: set[str] = set()
     for name in methods:
         own = {
@@ -74,42 +73,42 @@ def plan_methods(
         config = resolve_config(values, dataset, device)
         with torch.device("meta"):
             build_method(config, dataset)
-        entries.append(MethodPlan(name, values, config))
+        plans.append(MethodPlan(name, values, config))
     if unused := sorted(general.keys() - used):
         raise UgacError(
             f"none of these methods takes the setting {unused[0]}. docs/settings.md lists them."
         )
-    return entries
+    return plans
 
 
 def update_manifest(
-    folder: Path, entries: Sequence[MethodPlan], options: Mapping[str, Any], display: Display
+    folder: Path, plans: Sequence[MethodPlan], options: Mapping[str, Any], display: Display
 ) -> None:
     """Record these methods, unless one has runs here that were made differently."""
     path = folder / "study.json"
     recorded = read_yaml(path) if path.exists() else {}
     started = {
-        method: terms
-        for method, terms in (recorded if isinstance(recorded, dict) else {}).items()
+        method: settings
+        for method, settings in (recorded if isinstance(recorded, dict) else {}).items()
         if (folder / RUNS / method).exists() or (folder / SEARCHES / method).exists()
     }
-    now = {entry.method: _recorded_settings(entry, options) for entry in entries}
+    now = {plan.method: _recorded_settings(plan, options) for plan in plans}
     for method in now.keys() & started.keys():
-        if (before := started[method]) != now[method]:
-            key = min(k for k in {*before, *now[method]} if before.get(k) != now[method].get(k))
+        before = started[method]
+        if changes := changed_settings(before, now[method], {*before, *now[method]}):
             raise UgacError(
-                f"{folder}: its {method} runs had {key} {before.get(key, 'not set')}, not "
-                f"{now[method].get(key, 'unset')}. Repeat that command, or choose another --out."
+                f"{folder}: holds {method} runs made with other settings: "
+                f"{'; '.join(changes.values())}. Repeat that command, or choose another --out."
             )
     if others := sorted(started.keys() - now.keys()):
         display.say(f"The runs of {', '.join(others)} stay, but join the report only if named.")
     write_bytes(path, json.dumps(started | now, indent=1).encode())
 
 
-def _recorded_settings(entry: MethodPlan, options: Mapping[str, Any]) -> dict[str, Any]:
-    flat = entry.config.flat()
-    terms = {key: flat[key] for key in entry.overrides if not key.startswith("runtime.")}
-    terms |= {key: value for key, value in options.items() if value}
-    if not any(entry.open_weights().values()):
-        terms.pop("search", None)
-    return terms
+def _recorded_settings(plan: MethodPlan, options: Mapping[str, Any]) -> dict[str, Any]:
+    flat = plan.config.flat()
+    settings = {key: flat[key] for key in plan.overrides if not key.startswith("runtime.")}
+    settings |= {key: value for key, value in options.items() if value}
+    if not any(plan.open_weights().values()):
+        settings.pop("search", None)
+    return settings

@@ -25,12 +25,12 @@ TRIAL_SHARE = 6  # a trial is this many times shorter than a run
 
 @dataclass(frozen=True)
 class Evaluators:
-    evaluator: Evaluator
+    main: Evaluator
     opposite: Evaluator | None  # of the direction from B to A, whose label scores are other ones
-    tuner: Evaluator | None  # of a search's trials: clean input alone, and images of its own
+    validation: Evaluator | None  # of a search's trials: clean input alone, and images of its own
 
     @classmethod
-    def around(
+    def build(
         cls,
         evaluator: Evaluator,
         task: LabelTask | None,
@@ -39,7 +39,7 @@ class Evaluators:
     ) -> Self:
         if tuning and not tuning.pairs and not evaluator.features:
             raise UgacError("--search needs aligned pairs, or --realism to go by.")
-        opposite = tuner = None
+        opposite = validation = None
         if task:
             back = replace(
                 evaluator, eval_set=evaluator.eval_set.swapped(), kinds=["gaussian"], features=None
@@ -52,16 +52,16 @@ class Evaluators:
             labels = evaluator.labels and Labels(
                 tuning, evaluator.labels.palette, evaluator.labels.segmenter
             )
-            tuner = replace(evaluator, eval_set=tuning, kinds=(), labels=labels, features=None)
+            validation = replace(evaluator, eval_set=tuning, kinds=(), labels=labels, features=None)
         elif tuning:
-            tuner = replace(evaluator, eval_set=tuning, kinds=(), labels=None)
-        return cls(evaluator, opposite, tuner)
+            validation = replace(evaluator, eval_set=tuning, kinds=(), labels=None)
+        return cls(evaluator, opposite, validation)
 
     def trivial_scores(self) -> dict[str, Scores]:
         opposite = self.opposite.trivial_scores() if self.opposite else {}
         return {
             title: scores.model_copy(update={"opposite": opposite.get(title)})
-            for title, scores in self.evaluator.trivial_scores().items()
+            for title, scores in self.main.trivial_scores().items()
         }
 
 
@@ -87,48 +87,48 @@ class MethodRunner:
     display: Display
     evaluators: Evaluators
 
-    def result(self, entry: MethodPlan, seeds: int, max_trials: int) -> MethodResult:
-        weights = entry.open_weights()
-        trials = self._search(entry, weights, max_trials)
+    def result(self, plan: MethodPlan, seeds: int, max_trials: int) -> MethodResult:
+        weights = plan.open_weights()
+        trials = self._search(plan, weights, max_trials)
         weights = max(trials, key=lambda trial: trial.rank).weights if trials else weights
-        runs = (self._run(entry, weights, seed) for seed in range(seeds))
+        runs = (self._run(plan, weights, seed) for seed in range(seeds))
         model, first = next(runs)
         steps, scores = [model.card.steps_done], [first]
         for other, later in runs:
             steps.append(other.card.steps_done)
             scores.append(later)
-        return MethodResult(entry.method, entry.config, trials, weights, model, steps, scores)
+        return MethodResult(plan.method, plan.config, trials, weights, model, steps, scores)
 
-    def _search(self, entry: MethodPlan, start: Weights, most: int) -> list[Trial]:
+    def _search(self, plan: MethodPlan, start: Weights, max_trials: int) -> list[Trial]:
         """Try loss weightings in short runs, all of as many steps as the first."""
-        tuner = self.evaluators.tuner
-        if not tuner or not any(start.values()):
+        validation = self.evaluators.validation
+        if not validation or not any(start.values()):
             return []
-        rest = {key: value for key, value in entry.overrides.items() if key not in LENGTH_KEYS}
+        rest = {key: value for key, value in plan.overrides.items() if key not in LENGTH_KEYS}
         length: dict[str, float]
-        if entry.config.steps:
-            length = {"steps": max(entry.config.steps // TRIAL_SHARE, 1)}
+        if plan.config.steps:
+            length = {"steps": max(plan.config.steps // TRIAL_SHARE, 1)}
         else:
-            length = {"minutes": entry.overrides["minutes"] / TRIAL_SHARE}
+            length = {"minutes": plan.overrides["minutes"] / TRIAL_SHARE}
 
         def trial(number: int, weights: Weights) -> float | None:
             nonlocal length
-            folder = self.out / SEARCHES / entry.method / f"trial-{number}"
+            folder = self.out / SEARCHES / plan.method / f"trial-{number}"
             try:
                 model = self._train(folder, rest | length, weights, self.swap)
             except Diverged:
                 return None
             length = {"steps": model.card.steps_planned}
-            primary_score = trial_score(tuner, model)
-            self.display.say(f"{folder} scores {primary_score:.4g}.")
-            return primary_score
+            score = trial_score(validation, model)
+            self.display.say(f"{folder} scores {score:.4g}.")
+            return score
 
-        return search(start, most, trial)
+        return search(start, max_trials, trial)
 
-    def _run(self, entry: MethodPlan, weights: Weights, seed: int) -> tuple[Translator, Scores]:
-        folder, settings = self.out / RUNS / entry.method, entry.overrides | {"seed": seed}
+    def _run(self, plan: MethodPlan, weights: Weights, seed: int) -> tuple[Translator, Scores]:
+        folder, settings = self.out / RUNS / plan.method, plan.overrides | {"seed": seed}
         model = self._train(folder / f"seed-{seed}", settings, weights, self.swap)
-        scores = score_model(self.evaluators.evaluator, model)
+        scores = score_model(self.evaluators.main, model)
         if not self.evaluators.opposite:
             return model, scores
         if "b_to_a" in model.card.directions:

@@ -25,9 +25,9 @@ class Trial(NamedTuple):
 
 
 def search(
-    start: Mapping[str, float], most: int, score: Callable[[int, Weights], float | None]
+    start: Mapping[str, float], max_trials: int, score: Callable[[int, Weights], float | None]
 ) -> list[Trial]:
-    """Score `start` and up to `most` − 1 other weightings; return the trials in order.
+    """Score `start` and up to `max_trials` − 1 other weightings; return the trials in order.
 
     First the identity term is dropped, if that helps: it holds a contrast in place that may need
     to change. Then the weights move by factors of five, together and one by one: down for as long
@@ -36,7 +36,7 @@ def search(
     trials: list[Trial] = []
 
     def rank(weights: Weights) -> float:
-        if len(trials) < most and all(trial.weights != weights for trial in trials):
+        if len(trials) < max_trials and all(trial.weights != weights for trial in trials):
             trials.append(Trial(weights, score(len(trials), weights)))
         return max((t.rank for t in trials if t.weights == weights), default=-math.inf)
 
@@ -50,22 +50,22 @@ def search(
     return trials
 
 
-def trial_score(tuner: Evaluator, model: Translator) -> float:
-    """Return a trial's merit, plus its lead over the same model given the wrong inputs.
+def trial_score(validation: Evaluator, model: Translator) -> float:
+    """Return a trial's primary score, plus its lead over the same model given the wrong inputs.
 
     In a short run, an output that ignores its input and nears the mean image would win otherwise.
     """
-    answer, inputs = model_predictor(model), tuner.eval_set.inputs
+    predictor, inputs = model_predictor(model), validation.eval_set.inputs
     context = model.card.slices
-    primary_score = tuner.score(answer, context=context).primary_score
-    if not tuner.eval_set.pairs:
+    primary_score = validation.score(predictor, context=context).primary_score
+    if not validation.eval_set.pairs:
         return primary_score
 
     def misled(images: Pixels, index: int) -> Pixels:
         other = as_planes(inputs.slab((index + len(inputs) // 2) % len(inputs), context))
-        return answer(resize(other, images.shape[1:3])[None], index)
+        return predictor(resize(other, images.shape[1:3])[None], index)
 
-    return primary_score + (primary_score - tuner.score(misled, context=context).primary_score)
+    return primary_score + (primary_score - validation.score(misled, context=context).primary_score)
 
 
 def _rounded(weight: float) -> float:

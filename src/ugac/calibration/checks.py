@@ -9,7 +9,7 @@ from ugac.data.fingerprints import among
 from ugac.data.layout import Sources
 from ugac.data.normalization import DIRECTIONS, Direction
 from ugac.data.splits import subjects_of
-from ugac.evaluation.eval_set import EvalSet, blank, fingerprints_of, seen_files
+from ugac.evaluation.eval_set import EvalSet, are_blank, fingerprints_of, seen_files
 from ugac.inference.model_file import Model
 from ugac.inference.ood import is_flagged
 from ugac.utils.errors import UgacError, listing
@@ -24,8 +24,8 @@ def require_sound(eval_set: EvalSet) -> None:
     if eval_set.problems:
         raise UgacError(listing(eval_set.problems))
     for side in (eval_set.inputs, eval_set.targets):
-        empty = blank(dict(enumerate(side.images)))
-        if names := [name for name, own in side.files().items() if empty.issuperset(own)]:
+        blank = are_blank(side.images)
+        if names := [name for name, own in side.files().items() if blank[own].all()]:
             raise UgacError(
                 listing([f"{n}: is blank, but its partner is not. Remove both." for n in names])
             )
@@ -49,9 +49,9 @@ def require_unseen(eval_set: EvalSet, model: Model, display: Display) -> None:
 
 def require_familiar(eval_set: EvalSet, model: Model, sources: Sources) -> None:
     for direction, side, source in zip(DIRECTIONS, eval_set.whole, sources, strict=True):
-        if not (reference := model.ood_detectors.get(direction)):
+        if not (detector := model.ood_detectors.get(direction)):
             continue
-        values = (reference.unfamiliarity(side.slab(index, 1)) for index in range(len(side)))
+        values = (detector.unfamiliarity(side.slab(index, 1)) for index in range(len(side)))
         if (share := fmean(bool(is_flagged(value)) for value in values)) > 0.5:
             raise UgacError(
                 f"{source.folder}: {share:.0%} of its images are unlike those that the model was "
@@ -91,13 +91,16 @@ def independent_groups(eval_set: EvalSet) -> list[list[int]]:
 
 
 def require_enough(subjects: int, pairs: int, coverage: float) -> None:
-    fewest = max(min_subjects(coverage), _MIN_TO_FIT)
-    if subjects >= fewest:
+    needed = max(min_subjects(coverage), _MIN_TO_FIT)
+    if subjects >= needed:
         return
-    grouped = " A volume counts once, as do copies, and all images of one patient or subfolder."
-    lower = f", or ask for --coverage {int(100 * (1 - 1 / subjects)) / 100}"
+    grouped = lower = ""
+    if pairs > subjects:
+        grouped = " A volume counts once, as do copies, and all images of one patient or subfolder."
+    if subjects >= _MIN_TO_FIT:
+        lower = f", or ask for --coverage {int(100 * (1 - 1 / subjects)) / 100}"
     raise UgacError(
-        f"a coverage of {100 * coverage:g}% needs at least {fewest} independent pairs, and "
-        f"{2 * fewest} for useful intervals, but there are {subjects}."
-        f"{grouped * (pairs > subjects)} Add pairs{lower * (subjects >= _MIN_TO_FIT)}."
+        f"a coverage of {100 * coverage:g}% needs at least {needed} independent pairs, and "
+        f"{2 * needed} for useful intervals, but there are {subjects}."
+        f"{grouped} Add pairs{lower}."
     )

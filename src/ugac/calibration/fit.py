@@ -83,7 +83,7 @@ def collect_samples(
 def fit_error_model(subjects: Sequence[Sample], coverage: float) -> ErrorModel:
     """Fit the bias, then the scatter around it, then the intervals' width.
 
-    Each stage judges a subject by what the others gave, so that none is spent on one job alone.
+    Each stage predicts a subject by what the others gave, so that none is spent on one job alone.
     """
     cues = torch.cat([subject.cues for subject in subjects])
     draws = torch.Generator().manual_seed(0)

@@ -49,11 +49,11 @@ def as_translator(function: Function, sources: Sources, display: Display) -> Tra
         steps_done=0,
         steps_planned=0,
     )
-    generators = {name: _Caller(function, *card.domains(name)) for name in DIRECTIONS}
+    generators = {name: _FunctionGenerator(function, *card.domains(name)) for name in DIRECTIONS}
     return Translator(Model(card, generators), "cpu")
 
 
-class _Caller(Generator):
+class _FunctionGenerator(Generator):
     stride, reach = 1, MAX_PIXELS  # whole images, as they are
 
     def __init__(self, function: Function, source: Domain, target: Domain) -> None:

@@ -4,8 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,25 +15,39 @@ from torch import Tensor
 
 from ugac.data.dataset import LoadedImage, read_all
 from ugac.data.fingerprints import among, fingerprints
+from ugac.data.foreground import is_blank
 from ugac.data.layout import Sources, partners
 from ugac.data.normalization import Domain
 from ugac.data.sampling import ImageSlices
 from ugac.evaluation.metrics import look_unrelated
-from ugac.io.arrays import Array, Cache, Pixels, slices, spread, whole
+from ugac.io.arrays import Array, Cache, Pixels, slab, spread, whole
 from ugac.io.files import relative_name
 from ugac.utils.errors import UgacError, listing
 from ugac.utils.progress import Display
 
 _MAX_PIXELS = 2**26
-
-Images = dict[Path, Pixels]  # each S×H×W×C
-
 _SLICES_OF_A_VOLUME = 16
-_REACH = 2  # a slice's neighbours vote on it, and read their own neighbours
-
+_CONTEXT = 5  # a slice's neighbours vote on it, and read their own neighbours
 _BLANK_SHARE = 0.05  # of the contrast of the domain's fuller images
 
-Key = TypeVar("Key")
+
+class SliceId(NamedTuple):
+    file: Path
+    z: int | None = None  # None for a picture
+
+    def __str__(self) -> str:
+        return self.file.as_posix() if self.z is None else f"{self.file.as_posix()}#{self.z}"
+
+    def within(self, folder: Path) -> "SliceId":
+        return SliceId(relative_name(self.file, folder), self.z)
+
+    @property
+    def name(self) -> str:
+        return str(self.within(self.file.parent))
+
+
+Images = dict[SliceId, Pixels]  # each S×H×W×C
+Pairs = dict[SliceId, SliceId]
 
 
 @dataclass(frozen=True)
@@ -40,30 +56,33 @@ class EvalImages:
 
     domain: Domain
     images: list[Pixels]  # each S×H×W×C: a picture alone, or a slice among its neighbours
-    names: list[str]  # relative paths, with # and the number of a volume's slice
+    ids: list[SliceId]  # with relative paths
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.ids)
 
     def __getitem__(self, index: int) -> Pixels:
         return self.slab(index, 1)[0]
 
+    @cached_property
+    def names(self) -> list[str]:
+        return list(map(str, self.ids))
+
     def slab(self, index: int, context: int) -> Pixels:
         """Return a slice with so many around it, itself included."""
         image = self.images[index]
-        start = len(image) // 2 - context // 2
-        return self.domain.scale(slices(image, start, start + context))
+        return self.domain.scale(slab(image, len(image) // 2, context))
 
     def files(self) -> dict[str, list[int]]:
         """Return the indices of each file's slices."""
         files = defaultdict(list)
-        for index, (name, image) in enumerate(zip(self.names, self.images, strict=True)):
-            files[name.rpartition("#")[0] if len(image) > 1 else name].append(index)
+        for index, slice_id in enumerate(self.ids):
+            files[slice_id.file.as_posix()].append(index)
         return files
 
     def subset(self, indices: Sequence[int]) -> "EvalImages":
-        images, names = [self.images[i] for i in indices], [self.names[i] for i in indices]
-        return EvalImages(self.domain, images, names)
+        images, ids = [self.images[i] for i in indices], [self.ids[i] for i in indices]
+        return EvalImages(self.domain, images, ids)
 
 
 @dataclass(frozen=True)
@@ -95,9 +114,8 @@ class EvalSet:
         named = {p: q for p, q in named.items() if p in a and q in b}
         apart = [p for p, q in named.items() if not files[0][p].stats.overlays(files[1][q].stats)]
         named = {p: q for p, q in named.items() if paired or p not in apart}
-        first, second, named = sliced(a, b, named)
-        run = max(len(chosen_slices(part)) for part in a.values())
-        pairing = Pairing(first, second, named, paired, run)
+        run = max(len(_chosen_slices(part)) for part in a.values())
+        pairing = _Pairing(*_sliced(a, b, named), paired, run)
         if paired and not pairing.pairs:
             raise UgacError(
                 f"{sources[0].folder} and {sources[1].folder} hold no two images of one name and "
@@ -112,15 +130,18 @@ class EvalSet:
             strict=True,
         ):
             order = list(dict.fromkeys([*leading, *images]))
-            names = [case_name(path, source.folder) for path in order]
-            sides.append(EvalImages(domain, [images[path] for path in order], names))
+            ids = [key.within(source.folder) for key in order]
+            sides.append(EvalImages(domain, [images[key] for key in order], ids))
         notes = pairing.notes + [source.note for source in sources if source.note]
         if apart and not paired:
             notes.append(
                 f"{len(apart)} scan(s), such as {apart[0].name}, do not overlay their namesakes."
             )
         problems = list(dict.fromkeys(problems + pairing.problems))
-        patients = {case_name(p, sources[0].folder): f.stats.subject for p, f in files[0].items()}
+        patients = {
+            relative_name(path, sources[0].folder).as_posix(): file.stats.subject
+            for path, file in files[0].items()
+        }
         both = sides[0], sides[1]
         return cls(*both, both, len(pairing.pairs), notes, problems, patients)
 
@@ -131,18 +152,18 @@ class EvalSet:
         return replace(self, inputs=self.targets, targets=self.inputs, whole=self.whole[::-1])
 
     def exchanged(self) -> Self:
-        """Return the cases as if each folder had been given as the other domain."""
+        """Return the set as if each folder had been given as the other domain."""
         inputs = replace(self.targets, domain=self.inputs.domain)
         targets = replace(self.inputs, domain=self.targets.domain)
         return replace(self, inputs=inputs, targets=targets, whole=(inputs, targets))
 
-    def thinned(self, most: int | None) -> Self:
-        """Keep at most so many cases, spread evenly."""
+    def thinned(self, limit: int | None) -> Self:
+        """Keep at most so many inputs, spread evenly."""
         total = max(len(self.inputs), len(self.targets))
-        if most is None or most >= total:
+        if limit is None or limit >= total:
             return self
-        pool = max(self.pairs or min(len(self.inputs), len(self.targets)), most)
-        kept = set(spread(pool, most).tolist())
+        pool = max(self.pairs or min(len(self.inputs), len(self.targets)), limit)
+        kept = set(spread(pool, limit).tolist())
         return self.where([index in kept for index in range(total)])
 
     def where(self, wanted: Sequence[bool]) -> Self:
@@ -170,49 +191,42 @@ def _in_domain(
     return parts
 
 
-def chosen_slices(part: ImageSlices) -> Pixels:
+def _chosen_slices(part: ImageSlices) -> Pixels:
     return part.slices[spread(len(part.slices), _SLICES_OF_A_VOLUME)]
 
 
-def sliced(
+def _sliced(
     a: Mapping[Path, ImageSlices], b: Mapping[Path, ImageSlices], named: Mapping[Path, Path]
-) -> tuple[Images, Images, dict[Path, Path]]:
-    """Turn each volume into a few named slices, and its partner into the same ones."""
+) -> tuple[Images, Images, Pairs]:
+    """Turn each volume into a few of its slices, and its partner into the same ones."""
 
     def cut(path: Path, image: Array, chosen: Pixels) -> Images:
         if image.shape[0] == 1:
-            return {path: whole(image)}
-        return {path / f"#{z}": slices(image, z - _REACH, z + _REACH + 1).copy() for z in chosen}
+            return {SliceId(path): whole(image)}
+        return {SliceId(path, z): slab(image, z, _CONTEXT).copy() for z in chosen.tolist()}
 
     first: Images = {}
     second: Images = {}
-    pairs: dict[Path, Path] = {}
+    pairs: Pairs = {}
     aligned = {p: q for p, q in named.items() if a[p].image.shape[0] == b[q].image.shape[0]}
     for path, part in a.items():
-        first |= (own := cut(path, part.image, chosen_slices(part)))
+        first |= (own := cut(path, part.image, _chosen_slices(part)))
         if path in aligned:
-            second |= (truths := cut(aligned[path], b[aligned[path]].image, chosen_slices(part)))
+            second |= (truths := cut(aligned[path], b[aligned[path]].image, _chosen_slices(part)))
             pairs |= zip(own, truths, strict=True)
     for path in sorted(b.keys() - set(aligned.values())):
-        second |= cut(path, b[path].image, chosen_slices(b[path]))
+        second |= cut(path, b[path].image, _chosen_slices(b[path]))
     return first, second, pairs
 
 
-def case_name(path: Path, folder: Path | None = None) -> str:
-    """Return a picture's or a slice's name: its path within `folder`, or else its file's alone."""
-    is_slice = path.name.startswith("#") and not path.exists()
-    file = path.parent if is_slice else path
-    return relative_name(file, folder or file.parent).as_posix() + path.name * is_slice
-
-
-class Pairing:
+class _Pairing:
     """Sorts both domains' images. `paired` overrules the test of whether namesakes are pairs."""
 
     def __init__(
         self,
         first: Images,
         second: Images,
-        named: Mapping[Path, Path],
+        named: Pairs,
         paired: bool | None,
         run: int,
     ) -> None:
@@ -233,33 +247,31 @@ class Pairing:
             for p, q in named.items()
             if p not in self.pairs
         ]
-        if self.pairs and (lone := [path for path in self.first if path not in self.pairs]):
+        if self.pairs and (lone := [key for key in self.first if key not in self.pairs]):
             self.notes.append(
-                f"{len(lone)} input(s), such as {case_name(lone[0])}, have no partner, and "
+                f"{len(lone)} input(s), such as {lone[0].name}, have no partner, and "
                 "count only where no truth is needed."
             )
 
-    def _without_blanks(
-        self, first: Images, second: Images, named: Mapping[Path, Path]
-    ) -> tuple[Images, Images]:
+    def _without_blanks(self, first: Images, second: Images, named: Pairs) -> tuple[Images, Images]:
         """Leave out empty slices, on which a copy's boundless PSNR would outweigh all others."""
-        blank_first, blank_second = blank(first), blank(second)
+        blank_first, blank_second = (
+            set(compress(side, are_blank(side.values()))) for side in (first, second)
+        )
         both = {p: q for p, q in named.items() if p in blank_first and q in blank_second}
         gone_first = blank_first - named.keys() | both.keys()
         gone_second = blank_second - set(named.values()) | set(both.values())
-        if gone := sorted([*gone_first, *gone_second]):
-            self.notes.append(
-                f"{len(gone)} blank image(s), such as {case_name(gone[0])}, are left out."
-            )
+        if gone := sorted([*gone_first, *gone_second], key=str):
+            self.notes.append(f"{len(gone)} blank image(s), such as {gone[0].name}, are left out.")
         return (
-            {path: image for path, image in first.items() if path not in gone_first},
-            {path: image for path, image in second.items() if path not in gone_second},
+            {key: image for key, image in first.items() if key not in gone_first},
+            {key: image for key, image in second.items() if key not in gone_second},
         )
 
     def _doubt(self) -> str:
         first, second, pairs = self.first, self.second, self.pairs
         if not pairs:
-            one, other = (case_name(next(iter(images))) for images in (first, second))
+            one, other = (next(iter(images)).name for images in (first, second))
             return (
                 f"No images match in name and size (the first are {one} and {other}), so the "
                 "folders count as unpaired."
@@ -273,14 +285,12 @@ class Pairing:
         return f"{cause}, so the folders count as unpaired. If they are pairs, pass --paired."
 
 
-def _middles(images: Images, paths: Iterable[Path]) -> list[Pixels]:
-    return [images[path][len(images[path]) // 2] for path in paths]
+def _middles(images: Images, keys: Iterable[SliceId]) -> list[Pixels]:
+    return [images[key][len(images[key]) // 2] for key in keys]
 
 
-def blank(images: Mapping[Key, Pixels]) -> set[Key]:
-    spreads = {path: float(image.max()) - float(image.min()) for path, image in images.items()}
-    least = _BLANK_SHARE * np.quantile(list(spreads.values()), 0.9)
-    return {path for path, spread in spreads.items() if spread < least}
+def are_blank(images: Iterable[Pixels]) -> Pixels:
+    return is_blank(np.array([float(x.max()) - float(x.min()) for x in images]), _BLANK_SHARE)
 
 
 def fingerprints_of(side: EvalImages) -> Tensor:

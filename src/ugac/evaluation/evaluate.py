@@ -11,7 +11,7 @@ from ugac.evaluation.palette import find_labels
 from ugac.evaluation.protocol import (
     LabelTask,
     announce_eval_set,
-    claim,
+    create_output_folder,
     describe_count,
     protocol_notes,
     protocol_record,
@@ -76,7 +76,7 @@ def evaluate(
     def read(sources: Sources, paired: bool | None) -> EvalSet:
         return EvalSet.read(oriented(sources, reverse != card.swapped), domains, display, paired)
 
-    claim(folder, "evaluate", [REPORT, PER_IMAGE])
+    create_output_folder(folder, "evaluate", [REPORT, PER_IMAGE])
     eval_set = read(sources, paired).thinned(limit)
     announce_eval_set(eval_set, display)
     features = realism_features(realism, eval_set, translator.device, display)
@@ -93,11 +93,11 @@ def evaluate(
     scores = score_model(evaluator, translator, reverse=reverse)
     trivial = evaluator.trivial_scores()
     method, answers = MethodScores(card.method, [scores]), trivial_method_scores(trivial)
-    uncertainty_report = UncertaintyReport.of(evaluator, translator, reverse=reverse)
+    uncertainty = UncertaintyReport.of(evaluator, translator, reverse=reverse)
     findings = [
         *verdict.of_leaks(eval_set, translator.model),
         *verdict.of_model(method, answers),
-        *verdict.of_uncertainty(uncertainty_report, card),
+        *verdict.of_uncertainty(uncertainty, card),
     ]
     findings = verdict.qualified(findings, eval_set)
     if scores.primary_score <= max(answer.primary_score for answer in answers):
@@ -110,9 +110,9 @@ def evaluate(
         {
             "method": card.method,
             "direction": direction,
-            "verdict": [finding._asdict() for finding in findings],
+            "verdict": [finding.record() for finding in findings],
             **scores.model_dump(),
-            **uncertainty_report.model_dump(),
+            **uncertainty.model_dump(),
             **protocol_record(evaluator, trivial),
         },
     )
@@ -121,16 +121,16 @@ def evaluate(
         folder / PER_IMAGE,
         [["file", *scores.per_image[0]], *([file_cell(name), *row.values()] for name, row in rows)],
     )
-    trained = f", after {card.steps_done:,} training steps"
+    trained = f", after {card.steps_done:,} training steps" if card.steps_done else ""
     Page(
         f"Evaluation of {card.method}",
-        f"{direction}{trained * bool(card.steps_done)}, on {describe_count(eval_set)}.",
+        f"{direction}{trained}, on {describe_count(eval_set)}.",
         findings,
         [method, *answers],
         Examples(evaluator, {card.method: translator}, reverse=reverse),
         protocol_notes(evaluator),
         {"The worst images": worst_images(method, eval_set.inputs.names)},
-        uncertainty_report,
+        uncertainty,
     ).write(folder)
     display.say(f"Wrote {folder / REPORT}.")
     if problems:

@@ -30,7 +30,7 @@ from ugac.utils.errors import about
 from ugac.utils.progress import Display
 
 # From N×H×W×planes versions of one input, and its index, to outputs in the networks' range.
-# An answer that ignores its input may return a batch of one.
+# A predictor that ignores its input may return a batch of one.
 Predictor = Callable[[Pixels, int], Pixels]
 
 _COPY_SHARE = 0.5  # of the distance to the truth
@@ -44,21 +44,21 @@ _ACCURACY = {"psnr": psnr, "ssim": ssim, "mae": mae}
 
 
 def model_predictor(translator: Translator, *, reverse: bool = False) -> Predictor:
-    """Answer with what `translate` would write, before rounding."""
+    """Predict what `translate` would write, before rounding."""
     target = translator.domains(reverse=reverse)[1]
     return lambda images, _: target.representable(translator.images(images, reverse=reverse))
 
 
 def trivial_predictors(eval_set: EvalSet, labels: Labels | None) -> dict[str, Predictor]:
     target = eval_set.targets.domain
-    answers: dict[str, Predictor] = {
+    predictors: dict[str, Predictor] = {
         "copied input": lambda x, _: target.representable(with_channels(x, target.channels)),
         "mean image": _MeanImage(eval_set),
     }
     if labels and not labels.segmenter:
         colour = with_channels(np.array(labels.commonest_colour, np.float32) / 255, target.channels)
-        answers["commonest class"] = lambda x, _: np.tile(colour, (1, *x.shape[1:3], 1))
-    return answers
+        predictors["commonest class"] = lambda x, _: np.tile(colour, (1, *x.shape[1:3], 1))
+    return predictors
 
 
 class _MeanImage:
@@ -132,7 +132,7 @@ def _variation(thumbnails: list[Pixels]) -> float:
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Scores any number of answers on the same images and the same damage."""
+    """Scores any number of predictors on the same images and the same damage."""
 
     eval_set: EvalSet
     display: Display
@@ -153,18 +153,20 @@ class Evaluator:
         return damaged
 
     def trivial_scores(self) -> dict[str, Scores]:
-        answers = trivial_predictors(self.eval_set, self.labels)
-        return {name: self.score(answer) for name, answer in answers.items()}
+        predictors = trivial_predictors(self.eval_set, self.labels)
+        return {name: self.score(predictor) for name, predictor in predictors.items()}
 
-    def score(self, answer: Predictor, imitated: Collection[str] = (), context: int = 1) -> Scores:
-        """Score an answer that reads `context` slices at a time."""
+    def score(
+        self, predictor: Predictor, imitated: Collection[str] = (), context: int = 1
+    ) -> Scores:
+        """Score a predictor that reads `context` slices at a time."""
         rows = defaultdict(list)  # by measure: for each image, its value for each version
         matrices: Any = 0
         check = BehaviourCheck(self.eval_set)
         with self.display.bar("Scoring", len(self.eval_set.inputs)) as advance:
             for index in range(len(self.eval_set.inputs)):
                 with about(self.eval_set.inputs.names[index]):
-                    values = self._measure(answer, index, context, check)
+                    values = self._measure(predictor, index, context, check)
                 matrices = matrices + values.pop("confusions", 0)
                 for measure, row in values.items():
                     rows[measure].append(row)
@@ -186,7 +188,7 @@ class Evaluator:
         return Scores(
             clean=Quality(**quality(0)),
             robustness=robustness,
-            realism=self._realism(answer, context),
+            realism=self._realism(predictor, context),
             behaviour=check.behaviour(),
             per_image=[
                 {name: values[i] if i < len(values) else None for name, values in columns.items()}
@@ -205,13 +207,13 @@ class Evaluator:
             yield np.stack([as_planes(self.damaged(slab, *version)) for version in versions])
 
     def _measure(
-        self, answer: Predictor, index: int, context: int, check: BehaviourCheck
+        self, predictor: Predictor, index: int, context: int, check: BehaviourCheck
     ) -> dict[str, Pixels]:
         """Return each measure of one input, for all its versions."""
         truth, clean = self.eval_set.truth(index), None
         parts = defaultdict(list)
         for batch in self._batches(self.eval_set.inputs.slab(index, context)):
-            outputs = answer(batch, index)
+            outputs = predictor(batch, index)
             if clean is None:
                 clean = outputs[:1]
                 check.see(index, clean[0])
@@ -235,7 +237,7 @@ class Evaluator:
         targets = self.eval_set.targets
         return self.features(targets[i] for i in range(min(len(targets), _MAX_FOR_REALISM)))
 
-    def _realism(self, answer: Predictor, context: int) -> Realism | None:
+    def _realism(self, predictor: Predictor, context: int) -> Realism | None:
         inputs = self.eval_set.inputs
         if not self.features or min(len(inputs), len(self.eval_set.targets)) < MIN_SAMPLES:
             return None
@@ -244,7 +246,7 @@ class Evaluator:
         def outputs() -> Iterator[Pixels]:
             with self.display.bar("Realism", count) as advance:
                 for index in range(count):
-                    yield answer(as_planes(inputs.slab(index, context))[None], index)[0]
+                    yield predictor(as_planes(inputs.slab(index, context))[None], index)[0]
                     advance()
 
         made, real = self.features(outputs()), self._real_features

@@ -37,7 +37,7 @@ def mae(images: Pixels, references: Pixels) -> Pixels:
 
 
 def psnr(images: Pixels, references: Pixels, data_range: float = 1) -> Pixels:
-    """Return dB."""
+    """Return dB for each of N×H×W×C images. Either side may be a batch of one."""
     relative = mse(images, references) / data_range**2
     return -10 * np.log10(np.maximum(relative, 10 ** (-MAX_PSNR / 10)))
 
@@ -74,10 +74,10 @@ def _windowed(images: Tensor) -> Tensor:
 
 
 def spearman(sigma: Pixels, errors: Pixels) -> float:
-    """Return the rank correlation; zero if either is constant."""
-    first, second = (ranks - ranks.mean() for ranks in map(_ranks, (sigma, errors)))
-    size = np.linalg.norm(first) * np.linalg.norm(second)
-    return float(first @ second / size) if size else 0.0
+    """Return the rank correlation of two flat arrays; zero if either is constant."""
+    from scipy.stats import spearmanr
+
+    return float(spearmanr(sigma, errors).statistic) if np.ptp(sigma) and np.ptp(errors) else 0.0
 
 
 def sparsification(sigma: Pixels, errors: Pixels) -> Pixels:
@@ -100,11 +100,6 @@ def reliability(sigma: Pixels, errors: Pixels, bins: int = 10) -> list[tuple[flo
     )
     told, found = (np.sqrt(np.bincount(groups, np.square(x)) / counts) for x in (sigma, errors))
     return list(zip(told.tolist(), found.tolist(), strict=True))
-
-
-def _ranks(values: Pixels) -> Pixels:
-    _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (counts.cumsum() - counts / 2)[groups]
 
 
 def _edges(image: Pixels) -> Pixels:

@@ -15,18 +15,18 @@ from ugac.evaluation.palette import Palette
 from ugac.evaluation.realism import MIN_SAMPLES, Features
 from ugac.evaluation.scores import MethodScores, Scores
 from ugac.inference.translator import Translator
-from ugac.io.outputs import write_bytes, writing
+from ugac.io.outputs import require_own, write_bytes, writing
 from ugac.methods import METHODS
 from ugac.utils import extras
 from ugac.utils.errors import UgacError
-from ugac.utils.progress import Display
+from ugac.utils.progress import Display, plural
 
 METRICS = "metrics.json"
 
 
-def require_count(name: str, value: int | None, least: int, most: int) -> None:
-    if value is not None and not least <= value <= most:
-        raise UgacError(f"{name} cannot be {value}. Give a number from {least} to {most:,}.")
+def require_count(name: str, value: int | None, low: int, high: int) -> None:
+    if value is not None and not low <= value <= high:
+        raise UgacError(f"{name} cannot be {value}. Give a number from {low} to {high:,}.")
 
 
 def realism_features(
@@ -56,7 +56,7 @@ class LabelTask:
         return LabelTask(self.palette, not self.in_targets, self.pairs and self.pairs.swapped())
 
     def attach(self, evaluator: Evaluator, device: torch.device) -> Evaluator:
-        """Return a judge that also takes the label scores of its direction."""
+        """Return an evaluator that also takes the label scores of its direction."""
         if not evaluator.eval_set.pairs:
             raise UgacError("the label scores need aligned pairs. Give some, or omit --palette.")
         segmenter = None
@@ -79,7 +79,7 @@ def trivial_method_scores(scores: Mapping[str, Scores]) -> list[MethodScores]:
 
 def describe_count(eval_set: EvalSet) -> str:
     if eval_set.pairs == len(eval_set.inputs):
-        return f"{eval_set.pairs} aligned pair{'s' * (eval_set.pairs > 1)}"
+        return plural(eval_set.pairs, "aligned pair")
     inputs = f"{len(eval_set.inputs)} inputs"
     if eval_set.pairs:
         return f"{inputs}, {eval_set.pairs} of them with a truth"
@@ -87,12 +87,12 @@ def describe_count(eval_set: EvalSet) -> str:
 
 
 def protocol_notes(*evaluators: Evaluator) -> list[str]:
-    """Say how the first judge measured, and what each one's label scores rest on."""
+    """Say how the first evaluator measured, and what each one's label scores rest on."""
     evaluator, eval_set = evaluators[0], evaluators[0].eval_set
     clipped = "clipped" if evaluator.clip else "not clipped"
     lines = [
-        *evaluator.eval_set.notes,
-        *(f"Left out: {problem}" for problem in evaluator.eval_set.problems),
+        *eval_set.notes,
+        *(f"Left out: {problem}" for problem in eval_set.problems),
         f"Inputs are {eval_set.inputs.domain}; targets are {eval_set.targets.domain}. "
         "Damage and scores take those ranges as 0 to 1.",
         f"Damage is drawn with seed {evaluator.seed}, and is {clipped}.",
@@ -128,13 +128,10 @@ def announce_eval_set(eval_set: EvalSet, display: Display) -> None:
     display.say(" ".join([f"Scoring on {describe_count(eval_set)}.", *eval_set.notes]))
 
 
-def claim(folder: Path, command: str, files: Iterable[str]) -> None:
+def create_output_folder(folder: Path, command: str, files: Iterable[str]) -> None:
     """Create the folder, unless writing these files there would replace someone else's."""
-    taken = [folder / name for name in (METRICS, *files) if (folder / name).exists()]
-    if taken and _author(folder) != f"ugac {command}":
-        raise UgacError(
-            f"{taken[0]}: exists, and ugac {command} did not write it. Choose another --out."
-        )
+    outputs = [folder / name for name in (METRICS, *files)]
+    require_own(outputs, command, marked=_author(folder) == f"ugac {command}")
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
 

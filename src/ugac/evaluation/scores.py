@@ -116,7 +116,7 @@ class Scores(Settings):
         return None
 
     @property
-    def headline(self) -> str | None:
+    def primary_measure(self) -> str | None:
         """Name the measure that best tells accuracy on this data; None without pairs."""
         ranked = ("iou_segm", "iou_p2p", "psnr")
         return next((name for name in ranked if getattr(self.clean, name) is not None), None)
@@ -124,8 +124,8 @@ class Scores(Settings):
     @property
     def primary_score(self) -> float:
         """Return the headline measure, or else the kernel distance negated: more is better."""
-        if self.headline:
-            return getattr(self.clean, self.headline)
+        if self.primary_measure:
+            return getattr(self.clean, self.primary_measure)
         return -self.realism.kernel.value if self.realism else math.nan
 
 

@@ -52,7 +52,7 @@ class Calibration(Settings):
 
 
 class Selection(Settings):
-    """Which of a run's weights these are, and how they were judged without pairs."""
+    """Which of a run's weights these are, and their validation without pairs."""
 
     step: int
     score: float

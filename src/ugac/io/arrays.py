@@ -79,9 +79,9 @@ def slab(array: Array, z: int, context: int, rows: slice = ALL, columns: slice =
     return slices(array, z - context // 2, z + context // 2 + 1, rows, columns)
 
 
-def spread(total: int, most: int) -> Pixels:
-    """Return up to `most` indices below `total`: the middles of as many equal stretches."""
-    count = min(total, most)
+def spread(total: int, limit: int) -> Pixels:
+    """Return up to `limit` indices below `total`: the middles of as many equal stretches."""
+    count = min(total, limit)
     return (2 * np.arange(count) + 1) * total // max(2 * count, 1)
 
 

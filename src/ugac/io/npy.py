@@ -46,7 +46,7 @@ class NumpyWriter:
         self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
     ) -> None:
         wanted = "C" not in self.axes and pixels.shape[3] > 1
-        self._write(stem, pixels, self.axes + "C" * wanted)
+        self._write(stem, pixels, f"{self.axes}C" if wanted else self.axes)
 
     def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
         self._write(stem, pixels, self.axes.replace("C", ""))

@@ -14,13 +14,13 @@ from ugac.io.pictures import write_png
 _CELL_SIDE = 128  # smaller pictures are enlarged towards this
 _GAP = 4
 _HEADER = 24
-_HEAT = np.array([(0, 0, 4), (87, 16, 110), (188, 55, 84), (249, 142, 9), (252, 255, 164)]) / 255
 
 
 def heat(values: Pixels) -> Pixels:
     """Colour N×H×W×1 values in [0, 1] from black through red to yellow."""
-    stops = np.linspace(0, 1, len(_HEAT))
-    return np.concatenate([np.interp(values, stops, channel) for channel in _HEAT.T], axis=-1)
+    from matplotlib import colormaps
+
+    return colormaps["inferno"](values[..., 0].astype(np.float32))[..., :3]
 
 
 def displayed(pictures: Pixels) -> Pixels:

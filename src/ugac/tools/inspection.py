@@ -116,9 +116,8 @@ def _model(path: Path) -> Iterator[str]:
     yield _row(
         "Network", f"{card.generator.kind}, {count:,} parameters, {card.slices} slice(s) at once"
     )
-    yield _row(
-        "Maps", "A to B" + " and B to A" * (len(generators) > 1) + ", swapped" * card.swapped
-    )
+    directions = "A to B and B to A" if len(generators) > 1 else "A to B"
+    yield _row("Maps", f"{directions}, swapped" if card.swapped else directions)
     if card.steps_planned:
         yield _row("Trained", f"{card.steps_done:,} of {card.steps_planned:,} steps")
     if card.choice:
@@ -129,7 +128,8 @@ def _model(path: Path) -> Iterator[str]:
 
 
 def _size(shape: tuple[int, ...]) -> str:
-    return f"{shape[0]} slices of " * (shape[0] > 1) + f"{shape[1]}×{shape[2]}"
+    plane = f"{shape[1]}×{shape[2]}"
+    return f"{shape[0]} slices of {plane}" if shape[0] > 1 else plane
 
 
 def _tally(kinds: Iterable[str]) -> str:
@@ -137,9 +137,9 @@ def _tally(kinds: Iterable[str]) -> str:
     if len(counts) == 1:
         return next(iter(counts))
     listed = [f"{kind} ({count})" for kind, count in counts.most_common(_MAX_KINDS)]
-    return "; ".join(listed) + f"; and {len(counts) - len(listed)} more" * (
-        len(counts) > len(listed)
-    )
+    if len(counts) > len(listed):
+        listed.append(f"and {len(counts) - len(listed)} more")
+    return "; ".join(listed)
 
 
 def _row(label: str, text: str) -> str:

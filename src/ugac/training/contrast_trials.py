@@ -56,7 +56,7 @@ def pretrain(step: TrainStep, contrast: Contrast, validator: Validator, config: 
 def tone_curve_targets(
     contrast: Contrast, validator: Validator, slices: int
 ) -> dict[Direction, Tensor]:
-    """Return what the checkup's sources become under a contrast's tone curve."""
+    """Return what the validator's sources become under a contrast's tone curve."""
     return {
         name: _tone_curve_target(name, contrast, validator, slices) for name in validator.sources
     }

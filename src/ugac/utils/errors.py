@@ -48,7 +48,7 @@ def unreadable(error: Exception) -> UgacError:
     return UgacError(f"cannot be read ({cause[:200]}). Replace or remove it.")
 
 
-def listing(problems: Sequence[str], most: int = 10) -> str:
+def listing(problems: Sequence[str], limit: int = 10) -> str:
     """Join problems into one message, a line each, and count those that do not fit."""
-    rest = [f"... and {len(problems) - most} more"] if len(problems) > most else []
-    return "\n".join([*problems[:most], *rest])
+    rest = [f"... and {len(problems) - limit} more"] if len(problems) > limit else []
+    return "\n".join([*problems[:limit], *rest])

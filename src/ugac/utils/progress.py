@@ -40,3 +40,7 @@ class Display:
         ) as bars:
             task = bars.add_task(label, total=total, completed=done)
             yield lambda: bars.advance(task)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

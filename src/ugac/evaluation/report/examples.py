@@ -1,4 +1,4 @@
-"""A few cases as grids of pictures, for people to look at."""
+"""A few inputs as grids of pictures, for people to look at."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Grid:
 
 
 class Examples:
-    """Shows named models on the middles of a few evenly spread cases."""
+    """Shows named models on the middles of a few evenly spread inputs."""
 
     def __init__(
         self, evaluator: Evaluator, models: Mapping[str, Translator], *, reverse: bool
@@ -42,7 +42,7 @@ class Examples:
         return self._compared([self._eval_set.inputs.names[i] for i in self._indices], rows)
 
     def damage(self) -> Grid:
-        """Return one case under every kind of damage."""
+        """Return one input under every kind of damage."""
         kinds = self._evaluator.kinds
         rows = [(self._indices[0], kind, SHOWN_LEVEL) for kind in kinds]
         return self._compared([PERTURBATIONS[kind].title for kind in kinds], rows)

@@ -56,7 +56,7 @@ class Page:
     def write(self, folder: Path) -> None:
         methods, first = self.methods, self.methods[0].runs[0]
         others = [kind for kind in first.robustness if kind not in PAPER_NOISES]
-        measure = first.headline or "change_ssim"
+        measure = first.primary_measure or "change_ssim"
         sigma = self.uncertainty_report.uncertainty if self.uncertainty_report else None
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("ugac.evaluation.report", ""),

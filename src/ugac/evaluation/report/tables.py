@@ -73,7 +73,7 @@ def _interval(method: MethodScores, distance: str, digits: int) -> str:
 
 def robustness(methods: Sequence[MethodScores], kinds: Sequence[str]) -> Table:
     """The paper's Table 1, with the accuracy under each kind of damage beside it."""
-    accuracy = [name for name in [methods[0].runs[0].headline] if name]
+    accuracy = [name for name in [methods[0].runs[0].primary_measure] if name]
     cells = []
     for method in methods:
         row = []

@@ -11,6 +11,7 @@ from ugac.evaluation.metrics import MIN_PAIRS
 from ugac.evaluation.scores import MEASURES, Behaviour, MethodScores, Scores
 from ugac.evaluation.uncertainty import UncertaintyReport, UncertaintyScores
 from ugac.inference.model_file import Model, ModelCard
+from ugac.utils.progress import plural
 
 # An untrained network's noise is read as many classes, and gains this much on a trivial answer.
 _IOU_BY_CHANCE = 0.03
@@ -29,10 +30,15 @@ class Finding(NamedTuple):
     tone: Literal["good", "caution", "bad"]
     headline: str
     detail: str
+    ranked_by: str | None = None  # the measure that the detail compares
+
+    def record(self) -> dict[str, str]:
+        """Return the entry of `metrics.json`."""
+        return {"tone": self.tone, "headline": self.headline, "detail": self.detail}
 
 
 def of_model(model: MethodScores, trivial: Sequence[MethodScores]) -> list[Finding]:
-    faults = list(_faults(model.runs[0].behaviour, paired=bool(model.runs[0].headline)))
+    faults = list(_faults(model.runs[0].behaviour, paired=bool(model.runs[0].primary_measure)))
     return [*faults, _accuracy(model, trivial), _steadiness(model, trivial, doubtful=bool(faults))]
 
 
@@ -42,15 +48,15 @@ def of_benchmark(methods: Sequence[MethodScores], trivial: Sequence[MethodScores
         Finding("bad", f"{method.title}, seed {seed}: {fault.headline}", fault.detail)
         for method in methods
         for seed, scores in enumerate(method.runs)
-        for fault in _faults(scores.behaviour, paired=bool(scores.headline))
+        for fault in _faults(scores.behaviour, paired=bool(scores.primary_measure))
     ]
     if math.isnan(methods[0].primary_score):
         return [_accuracy(methods[0], trivial), *faults]
     best, bar = _best(methods), _best(trivial)
     others = [method for method in methods if method.primary_score <= _to_beat(bar)]
-    useful = [m for m in methods if m not in others and not any(map(_idles, m.runs))]
-    clearly = "clearly " * any(method.primary_score > bar.primary_score for method in others)
-    quality = "accurate" if best.runs[0].headline else "realistic"
+    useful = [m for m in methods if m not in others and not any(map(_is_degenerate, m.runs))]
+    clearly = "clearly " if any(m.primary_score > bar.primary_score for m in others) else ""
+    quality = "accurate" if best.runs[0].primary_measure else "realistic"
     findings = [
         Finding(
             "good" if best in useful else "bad",
@@ -58,6 +64,7 @@ def of_benchmark(methods: Sequence[MethodScores], trivial: Sequence[MethodScores
             if best not in others
             else f"No method {clearly}beats the {bar.title}.",
             _standings([*sorted(methods, key=lambda method: -method.primary_score)[:3], *trivial]),
+            best.runs[0].primary_measure,
         )
     ]
     if useful:
@@ -80,28 +87,25 @@ def qualified(findings: Sequence[Finding], eval_set: EvalSet) -> list[Finding]:
     if eval_set.pairs and eval_set.targets.domain.channels == 3:
         findings = [
             f._replace(detail=f"{f.detail} {_MANY_ANSWERS}")
-            if f.tone == "bad" and f.detail.startswith("PSNR")
+            if f.tone == "bad" and f.ranked_by == "psnr"
             else f
             for f in findings
         ]
     if count >= MIN_PAIRS:
         return findings
-    unchecked = eval_set.pairs > 0 and len(eval_set.whole[0]) < MIN_PAIRS
-    few = Finding(
-        "caution",
-        f"That rests on only {count} image{'s' * (count > 1)}.",
-        "Other images could turn it around."
-        + " They are also too few to check that files of one name are aligned pairs." * unchecked,
-    )
+    detail = "Other images could turn it around."
+    if eval_set.pairs and len(eval_set.whole[0]) < MIN_PAIRS:
+        detail += " They are also too few to check that files of one name are aligned pairs."
+    few = Finding("caution", f"That rests on only {plural(count, 'image')}.", detail)
     return [*(f._replace(tone="caution") if f.tone == "good" else f for f in findings), few]
 
 
 def _to_beat(answer: MethodScores) -> float:
-    by_iou = (answer.runs[0].headline or "").startswith("iou")
-    return answer.primary_score + _IOU_BY_CHANCE * by_iou
+    by_iou = answer.runs[0].primary_measure in ("iou_segm", "iou_p2p")
+    return answer.primary_score + (_IOU_BY_CHANCE if by_iou else 0)
 
 
-def _idles(scores: Scores) -> bool:
+def _is_degenerate(scores: Scores) -> bool:
     return scores.behaviour.copies_input or scores.behaviour.constant
 
 
@@ -122,11 +126,7 @@ def _faults(behaviour: Behaviour, *, paired: bool) -> Iterator[Finding]:
     if any(behaviour.shift):
         down, right = behaviour.shift
         moves = [(down, "down", "up"), (right, "to the right", "to the left")]
-        parts = [
-            f"{abs(n)} pixel{'s' * (abs(n) > 1)} {pos if n > 0 else neg}"
-            for n, pos, neg in moves
-            if n
-        ]
+        parts = [f"{plural(abs(n), 'pixel')} {pos if n > 0 else neg}" for n, pos, neg in moves if n]
         yield Finding(
             "bad",
             f"The output is shifted {_joined(parts)}.",
@@ -137,7 +137,7 @@ def _faults(behaviour: Behaviour, *, paired: bool) -> Iterator[Finding]:
 
 
 def _accuracy(model: MethodScores, trivial: Sequence[MethodScores]) -> Finding:
-    measure, bar = model.runs[0].headline, _best(trivial)
+    measure, bar = model.runs[0].primary_measure, _best(trivial)
     if math.isnan(model.primary_score):
         return Finding(
             "caution",
@@ -146,8 +146,10 @@ def _accuracy(model: MethodScores, trivial: Sequence[MethodScores]) -> Finding:
         )
     standings = _standings([model, *trivial])
     if model.primary_score <= _to_beat(bar):
-        clearly = "clearly " * (model.primary_score > bar.primary_score)
-        return Finding("bad", f"The model does not {clearly}beat the {bar.title}.", standings)
+        clearly = "clearly " if model.primary_score > bar.primary_score else ""
+        return Finding(
+            "bad", f"The model does not {clearly}beat the {bar.title}.", standings, measure
+        )
     if measure == "iou_segm":
         rival = max(trivial, key=lambda answer: answer.value("pixel_accuracy") or 0)
         own, other = (c.value("pixel_accuracy") or 0 for c in (model, rival))
@@ -167,7 +169,7 @@ def _accuracy(model: MethodScores, trivial: Sequence[MethodScores]) -> Finding:
 
 
 def _steadiness(model: MethodScores, trivial: Sequence[MethodScores], *, doubtful: bool) -> Finding:
-    kinds, measure, bar = model.runs[0].robustness, model.runs[0].headline, _best(trivial)
+    kinds, measure, bar = model.runs[0].robustness, model.runs[0].primary_measure, _best(trivial)
     worst = max(kinds, key=lambda kind: kinds[kind].amse)
     change = f"It changes most under {_name(worst)}, with an AMSE of {kinds[worst].amse:,.0f}."
     if doubtful or model.primary_score <= _to_beat(bar):
@@ -192,16 +194,15 @@ def _steadiness(model: MethodScores, trivial: Sequence[MethodScores], *, doubtfu
 def _steadiest(useful: Sequence[MethodScores], kinds: Sequence[str]) -> Finding:
     amse = {m.title: fmean(m.robustness(kind, "amse") for kind in kinds) for m in useful}
     ranked = sorted(amse, key=lambda title: amse[title])
-    practised = [m.title for m in useful if any(m.robustness(kind, "imitated") for kind in kinds)]
+    imitating = [m.title for m in useful if any(m.robustness(kind, "imitated") for kind in kinds)]
     damage = "the paper's noises" if kinds == PAPER_NOISES else "damage that no training imitates"
-    return Finding(
-        "good",
-        f"{ranked[0]} is the steadiest under {damage}.",
+    detail = (
         f"Mean AMSE under {_joined(map(_name, kinds))}, of the methods that beat the trivial "
         f"answers: {', '.join(f'{title} {amse[title]:,.0f}' for title in ranked)}."
-        + f" The training of {_joined(practised)} imitates such noise."
-        * bool(practised),
     )
+    if imitating:
+        detail += f" The training of {_joined(imitating)} imitates such noise."
+    return Finding("good", f"{ranked[0]} is the steadiest under {damage}.", detail)
 
 
 def _unimitated(methods: Sequence[MethodScores]) -> list[str]:
@@ -210,7 +211,7 @@ def _unimitated(methods: Sequence[MethodScores]) -> list[str]:
 
 
 def _standings(methods: Sequence[MethodScores]) -> str:
-    if name := methods[0].runs[0].headline:
+    if name := methods[0].runs[0].primary_measure:
         measure = MEASURES[name]
         scores = (f"{c.title} {measure.text(c.primary_score)}{measure.unit}" for c in methods)
         return f"{measure.title} on clean input: {', '.join(scores)}."
@@ -228,8 +229,8 @@ def _name(kind: str) -> str:
 
 
 def _joined(words: Iterable[str]) -> str:
-    *most, last = [*words] or [""]
-    return f"{', '.join(most)} and {last}" if most else last
+    *others, last = [*words] or [""]
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def of_leaks(eval_set: EvalSet, model: Model) -> list[Finding]:
@@ -244,11 +245,9 @@ def of_leaks(eval_set: EvalSet, model: Model) -> list[Finding]:
     ]
 
 
-def of_uncertainty(uncertainty_report: UncertaintyReport, card: ModelCard) -> list[Finding]:
-    found = (
-        list(_of_sigma(uncertainty_report.uncertainty)) if uncertainty_report.uncertainty else []
-    )
-    if uncertainty_report.flagged and (share := uncertainty_report.flagged["clean"]) > _MAX_FLAGGED:
+def of_uncertainty(report: UncertaintyReport, card: ModelCard) -> list[Finding]:
+    found = list(_of_sigma(report.uncertainty)) if report.uncertainty else []
+    if report.flagged and (share := report.flagged["clean"]) > _MAX_FLAGGED:
         headline = f"{share:.0%} of the clean inputs are flagged."
         found.append(Finding("caution", headline, "They are unlike the training images."))
     return found + [Finding("caution", "Its training left a doubt.", c) for c in card.warnings]

@@ -55,7 +55,7 @@ def read(files: Sequence[Path], *, series: bool) -> Image:
 
     gaps = _gaps([frames[index] for index in runs[0]]) if parallel else np.empty(0)
     axes = _axes(frames[order[0]], gaps, stack.shape) if parallel else Axes()
-    uneven = ", unevenly spaced" * bool(len(gaps) and gaps.max() > 1.5 * gaps.min())
+    uneven = ", unevenly spaced" if len(gaps) and gaps.max() > 1.5 * gaps.min() else ""
     patient = str(headers[0].get("PatientID") or "")
     return Image(
         rearranged(stack, axes.to_patient),
@@ -106,7 +106,8 @@ def _decoded(path: Path) -> Iterator[Pixels]:
     syntax = file.file_meta.TransferSyntaxUID
     if not syntax.is_compressed and len(data) < least:
         raise UgacError(CUT_SHORT)
-    for frame in iter_pixels(file, decoding_plugin=jpeg.PLUGIN * jpeg.is_available(syntax)):
+    plugin = jpeg.PLUGIN if jpeg.is_available(syntax) else ""
+    for frame in iter_pixels(file, decoding_plugin=plugin):
         if file.PhotometricInterpretation == "PALETTE COLOR":
             frame = apply_color_lut(frame, file)[..., :3]
             frame = (frame >> 8 if frame.max() > 255 else frame).astype(np.uint8)

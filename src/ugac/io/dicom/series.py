@@ -98,7 +98,7 @@ def frames_of(header: Dataset) -> list[Frame]:
 
 
 def sweeps(frames: Sequence[Frame]) -> list[list[int]]:
-    """Sort parallel frames by position. A repeated position, as of a second echo, starts a pass."""
+    """Sort parallel frames by position. A repeated one, as of a second echo, starts a sweep."""
     heights = np.array([np.dot(frame.position or 0, frames[0].normal) for frame in frames])
     ladder = np.sort(heights)
     tolerance = _SAME_POSITION * min(frames[0].thickness or 1, 1)
