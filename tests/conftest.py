@@ -5,6 +5,7 @@ import pytest
 import torch
 from helpers import fill
 from hypothesis import HealthCheck, settings
+from scans import heads
 
 from ugac import UgacError
 from ugac.evaluation.realism import Features
@@ -36,6 +37,11 @@ def data(tmp_path):
 @pytest.fixture
 def run(tmp_path):
     return tmp_path / "run"
+
+
+@pytest.fixture
+def volumes(tmp_path):
+    return heads(tmp_path / "t1", "abc"), heads(tmp_path / "t2", "abc", top=2000)
 
 
 @pytest.fixture
@@ -73,7 +79,7 @@ def real_data():
 @pytest.fixture
 def all_on_disk(monkeypatch):
     """Treat every array as a huge one: kept in a file, and handled in many pieces."""
-    for name in ("arrays.disk.MOST_IN_MEMORY", "io.MOST_IN_MEMORY"):
+    for name in ("io.arrays.MAX_IN_MEMORY", "io.files.MAX_IN_MEMORY"):
         monkeypatch.setattr(f"ugac.{name}", 0)
     monkeypatch.setattr("ugac.io.arrays._MAX_MAPPED", 600)
     monkeypatch.setattr("ugac.io.arrays._BAND_VALUES", 150)
@@ -83,3 +89,11 @@ def all_on_disk(monkeypatch):
 def either_storage(request):
     if request.param == "disk":
         request.getfixturevalue("all_on_disk")
+
+
+@pytest.fixture(autouse=True)
+def empty_charts(request, monkeypatch):
+    """Drawing a report's charts takes several times as long as scoring."""
+    if not request.node.get_closest_marker("charts"):
+        for name in ("over_gaussian_noise", "over_all_damage", "of_sigma"):
+            monkeypatch.setattr(f"ugac.evaluation.report.charts.{name}", lambda *_: b"<svg/>")

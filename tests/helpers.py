@@ -12,6 +12,8 @@ from safetensors.torch import load_file
 from scipy.ndimage import gaussian_filter
 
 import ugac
+from ugac.data.dataset import Dataset
+from ugac.data.layout import find_sources
 from ugac.data.normalization import DIRECTIONS, Domain
 from ugac.ggd import Estimate
 from ugac.inference.model_file import Model, ModelCard
@@ -23,6 +25,7 @@ from ugac.nets.generator import Generator, Slab
 from ugac.nets.local import LocalSettings
 from ugac.training.config import RunConfig, flatten
 from ugac.training.step import StepInputs, TrainStep
+from ugac.utils.progress import Display
 
 COMMAND = [sys.executable, "-m", "ugac"]
 GREY8 = Domain(channels=1, dtype="uint8", low=0, high=255)
@@ -31,7 +34,7 @@ RGB8 = Domain(channels=3, dtype="uint8", low=0, high=255)
 _THIN = {"generator.width": 2, "discriminator.width": 4}
 TINY = {name: _THIN | {"generator.blocks": 1} for name in METHODS} | {
     "ugac-plus": {"generator.widths": [8, 8], "generator.blocks": [1, 1], "discriminator.width": 4},
-    "ugac": _THIN,
+    "ugac": _THIN | {"generator.length": 1},
 }
 
 
@@ -109,6 +112,11 @@ def train_tiny(*data, out, method="ugac-plus", settings=None, **options):
     return ugac.train(
         *data, out=out, method=method, settings=TINY[method] | (settings or {}), **options
     )
+
+
+def trained_model(*data, out):
+    """A model that knows its data, for tests that do not mind how it was trained."""
+    return train_tiny(*data, out=out, method="ugac", steps=1, settings={"generator.dropout": 0})
 
 
 def tiny_arguments(method="ugac-plus"):
@@ -218,3 +226,7 @@ def random_translator(a=GREY16, b=GREY16, settings=None, slices=1):
         "b_to_a": random_generator(settings, *slabs[::-1]),
     }
     return _translator(a, b, settings, slices, generators)
+
+
+def read_dataset(*folders):
+    return Dataset.read(find_sources(*folders), None, Display(quiet=True))

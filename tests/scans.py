@@ -99,3 +99,9 @@ def load_series(folder):
     """Return a folder's files in order of height, and their real values."""
     files = sorted(map(pydicom.dcmread, folder.iterdir()), key=lambda f: f.ImagePositionPatient[2])
     return files, np.stack([pydicom.pixels.apply_modality_lut(f.pixel_array, f) for f in files])
+
+
+def heads(folder, names, top=500, affine=None, shape=(36, 40, 24)):
+    for seed, name in enumerate(names):
+        save_nifti(folder / f"{name}.nii.gz", head(seed, shape, top), affine)
+    return folder

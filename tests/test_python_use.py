@@ -107,13 +107,13 @@ def test_any_function_is_evaluated_like_the_same_model(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "overrides"),
+    ("name", "request_made"),
     [
         ("hf://lab/t1-t2", ("lab/t1-t2", "model.safetensors", None)),
         ("hf://lab/t1-t2@v2/more/a.safetensors", ("lab/t1-t2", "more/a.safetensors", "v2")),
     ],
 )
-def test_only_a_name_with_the_prefix_goes_to_the_hub(tmp_path, monkeypatch, name, overrides):
+def test_only_a_name_with_the_prefix_goes_to_the_hub(tmp_path, monkeypatch, name, request_made):
     calls = []
 
     def download(repository, file, revision):
@@ -127,13 +127,13 @@ def test_only_a_name_with_the_prefix_goes_to_the_hub(tmp_path, monkeypatch, name
     )
     with pytest.raises(UgacError, match="does not exist"):
         ugac.load("lab/t1-t2")
-    assert calls == [overrides]
+    assert calls == [request_made]
     with pytest.raises(UgacError, match=r"hf://lab/t1-t2.*cannot fetch"):
         ugac.load(name)
 
 
 def test_tensorboard_holds_the_log_of_a_resumed_run(data, run, at_step):
-    options = {"out": run, "settings": {"runtime.tensorboard": True}}
+    options = {"out": run, "method": "cyclegan", "settings": {"runtime.tensorboard": True}}
     at_step([1], lambda _: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         train_tiny(data, **options)

@@ -4,7 +4,14 @@ import signal
 
 import numpy as np
 import pytest
-from helpers import blobs, fill, label_pairs, pixels_of, save
+from helpers import (
+    blobs,
+    fill,
+    label_pairs,
+    pixels_of,
+    save,
+)
+from scans import heads
 
 import ugac
 from ugac import UgacError
@@ -16,19 +23,13 @@ from ugac.training.loader import BatchLoader
 from ugac.utils.errors import Stopped
 from ugac.utils.progress import Display
 
-THIN = {
-    "generator.width": 2,
-    "generator.widths": [4, 4],
-    "ugac-plus:generator.blocks": [1, 1],
-    "discriminator.width": 4,
-}
+THIN = {"generator.width": 2, "discriminator.width": 4}
 
 
 def benchmark(data, out, methods, settings=None, **options):
     options = {"steps": 2, "device": "cpu", "quiet": True, "realism": False} | options
-    mine = {key: v for key, v in THIN.items() if "ugac-plus" in methods or key.endswith("width")}
     return ugac.benchmark(
-        data, out=out, methods=methods, settings=mine | (settings or {}), **options
+        data, out=out, methods=methods, settings=THIN | (settings or {}), **options
     )
 
 
@@ -48,20 +49,27 @@ def results(out):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.charts
 def test_it_writes_the_papers_table_and_figures_and_resumes(tmp_path, data, monkeypatch):
     add_split(data, "val", 3)
-    whole, broken, methods = tmp_path / "whole", tmp_path / "broken", "ugac-plus, fastcut"
-    metrics = benchmark(data, whole, methods, seeds=2)
+    whole, broken, methods = tmp_path / "whole", tmp_path / "broken", "ugac, noisy-cyclegan"
+    small = {"generator.length": 1, "generator.dropout": 0, "generator.blocks": 1}
+    metrics = benchmark(data, whole, methods, small, seeds=2)
     figures = {"figure-1.svg", "figure-2.png", "figure-3.png", "figure-4.png"}
     assert {p.name for p in whole.iterdir()} >= {"report.html", "table-1.csv", *figures}
     rows = results(whole)
     assert [(row["method"], row["seed"], row["perturbation"]) for row in rows] == [
-        (m, seed, kind) for m in ("ugac-plus", "fastcut") for seed in "01" for kind in PERTURBATIONS
+        (m, seed, kind)
+        for m in ("ugac", "noisy-cyclegan")
+        for seed in "01"
+        for kind in PERTURBATIONS
     ]
-    assert {r["method"] for r in rows if r["imitated"] == "true"} == {"ugac-plus"}
+    assert {r["method"] for r in rows if r["imitated"] == "true"} == {"noisy-cyclegan"}
 
-    alone = ugac.evaluate(whole / "runs/fastcut/seed-1", data, out=tmp_path / "one", quiet=True)
-    assert metrics["methods"]["fastcut"]["seeds"][1]["robustness"] == alone["robustness"]
+    alone = ugac.evaluate(
+        whole / "runs/noisy-cyclegan/seed-1", data, out=tmp_path / "one", quiet=True
+    )
+    assert metrics["methods"]["noisy-cyclegan"]["seeds"][1]["robustness"] == alone["robustness"]
     stripes = alone["robustness"]["stripes"]
     expected = (
         stripes["amse"],
@@ -82,8 +90,8 @@ def test_it_writes_the_papers_table_and_figures_and_resumes(tmp_path, data, monk
 
     monkeypatch.setattr(BatchLoader, "inputs", inputs)
     with pytest.raises(Stopped, match="step 1 of 2"):
-        benchmark(data, broken, methods, seeds=2)
-    assert benchmark(data, broken, methods, seeds=2) == metrics
+        benchmark(data, broken, methods, small, seeds=2)
+    assert benchmark(data, broken, methods, small, seeds=2) == metrics
     assert calls[8:] == [0, 1, 0, 0, 1]  # the third run's last step, and the fourth run
     assert (broken / "report.html").read_bytes() == (whole / "report.html").read_bytes()
 
@@ -109,6 +117,7 @@ def test_the_search_never_sees_the_scored_images(data, run, splits, scored, tune
     assert stored(run, "runs/gcgan/seed-0")["loss"].items() >= best.items()
 
 
+@pytest.mark.charts
 def test_a_palette_gives_a_one_way_method_all_three_scores(tmp_path, run):
     data = label_pairs(label_pairs(tmp_path / "labels", "train", 6), "val", 3)
     benchmark(data, run, "fastcut", swap=True, palette="maps", settings={"generator.blocks": 1})
@@ -167,12 +176,16 @@ def test_a_setting_that_is_unset_by_default_can_be_set(data, run):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"steps": 3}, "steps 2, not 3"), ({"search": 2}, "search not set"), ({"swap": True}, "swap")],
+    [
+        ({"steps": 3}, "steps was 2, not 3"),
+        ({"search": 2}, "search was not set"),
+        ({"swap": True}, "swap"),
+    ],
 )
 def test_other_options_are_refused_before_they_spoil_a_study(data, run, options, cause):
     benchmark(add_split(data, "val", 5), run, "gcgan", limit=1)
     report = (run / "report.html").read_bytes()
-    with pytest.raises(UgacError, match=f"its gcgan runs had {cause}"):
+    with pytest.raises(UgacError, match=f"gcgan runs made with other settings: {cause}"):
         benchmark(data, run, "fastcut,gcgan", **options)
     assert [path.name for path in (run / "runs").iterdir()] == ["gcgan"]
     assert (run / "report.html").read_bytes() == report
@@ -224,7 +237,7 @@ def test_a_mistake_is_refused_before_any_training(data, run, options, cause):
     assert not (run / "runs").exists()
 
 
-def method(title, primary_score, amse, imitated=(), measure="psnr"):
+def method(title, score, amse, imitated=(), measure="psnr"):
     shape = dict.fromkeys(("amse_std", "assim", "assim_std", "amse_area", "assim_area"), 0)
     robustness = {
         kind: shape | {"amse": amse, "imitated": kind in imitated, "levels": []}
@@ -232,7 +245,7 @@ def method(title, primary_score, amse, imitated=(), measure="psnr"):
     }
     behaviour = {"copies_input": False, "constant": False, "shift": (0, 0)}
     scores = Scores(
-        clean={measure: primary_score},
+        clean={measure: score},
         robustness=robustness,
         realism=None,
         behaviour=behaviour,
@@ -261,3 +274,14 @@ def test_steadiness_counts_only_among_methods_that_beat_the_trivial_answers():
     ]
     assert "The training of calm imitates" in findings[1].detail
     assert "bias" not in findings[2].detail
+
+
+def test_a_benchmark_of_volumes_scores_the_held_out_subject(tmp_path, run):
+    for domain in "AB":
+        heads(tmp_path / "set" / domain, "abc")
+    thin = {"generator.width": 2, "generator.length": 1, "discriminator.width": 4}
+    options = {"preset": "paper", "steps": 1, "settings": thin, "limit": 2, "quiet": True}
+    ugac.benchmark(tmp_path / "set", out=run, methods="fastcut", realism=False, **options)
+    config = json.loads((run / "runs/fastcut/seed-0/run.json").read_text())["config"]
+    assert (config["data"]["crop"], config["data"]["slices"]) == (32, 3)
+    assert "b.nii.gz#" in (run / "report.html").read_text("utf-8")

@@ -15,6 +15,7 @@ from helpers import (
     run_command,
     save,
     train_tiny,
+    trained_model,
     with_card,
 )
 from pydicom.data import get_testdata_file
@@ -79,6 +80,7 @@ def test_the_background_is_air_or_glass(level):
     assert np.argwhere(foreground(source, truth)).tolist() == [[2, 2], [4, 4]]
 
 
+@pytest.mark.charts
 def test_the_report_sets_sigma_beside_its_rivals(fitted, tmp_path):
     seeds = range(100, 112)
     folders = pair_folders(tmp_path, seeds)
@@ -182,7 +184,7 @@ def test_folders_in_the_wrong_order_are_refused(tmp_path, run):
     def negatives(seed):
         return cells(seed, 200, 30), cells(seed, 60, 220)
 
-    model = train_tiny(*pair_folders(tmp_path / "data", range(30), "{}.png", negatives), out=run)
+    model = trained_model(*pair_folders(tmp_path / "data", range(30), "{}.png", negatives), out=run)
     a, b = pair_folders(tmp_path / "pairs", range(40, 50), "{}.png", negatives)
     with pytest.raises(UgacError, match="B: 100% of its images are unlike"):
         ugac.calibrate(model, b, a, quiet=True)
@@ -270,19 +272,16 @@ def test_pairs_that_were_trained_on_are_refused_in_any_format(tmp_path, role):
     assert any("trained on 1 of these files" in f["headline"] for f in metrics["verdict"])
 
 
-@pytest.mark.parametrize("method", ["ugac-plus", "cut"])
-def test_the_command_makes_a_model_that_writes_intervals(tmp_path, run, method):
+@pytest.mark.parametrize("heads", [True, False])
+def test_the_command_makes_a_model_that_writes_intervals(tmp_path, run, heads):
     def colours(seed):
         source, truth = eight_bits(seed)
         return source, np.dstack([truth, 255 - truth, truth // 2])
 
     data = pair_folders(tmp_path / "data", range(12), "{}.png", colours)
     pairs = pair_folders(tmp_path / "pairs", range(20, 32), "{}.png", colours)
-    plain, model, out = (
-        train_tiny(*data, out=run, method=method),
-        tmp_path / "new",
-        tmp_path / "out",
-    )
+    plain = trained_model(*data, out=run) if heads else train_tiny(*data, out=run, method="cut")
+    model, out = tmp_path / "new", tmp_path / "out"
     result = run_command("calibrate", run, *pairs, "--out", model, "--coverage", 0.8)
     assert (result.returncode, "12 independent pairs" in result.stderr) == (0, True)
     assert "80% intervals" in ugac.inspect(model)
@@ -303,7 +302,7 @@ def test_the_command_makes_a_model_that_writes_intervals(tmp_path, run, method):
 
 def test_only_an_earlier_calibration_is_overwritten(fitted, tmp_path):
     identity = identity_translator(FLOAT)
-    plain = ugac.load(train_tiny(*fitted[1], out=tmp_path / "run"))
+    plain = trained_model(*fitted[1], out=tmp_path / "run")
     fresh = pair_folders(tmp_path / "fresh", range(40, 50), make=lambda seed: pair(seed, 16))
     for _ in range(2):
         ugac.calibrate(plain, *fresh, out=tmp_path / "new", quiet=True)

@@ -1,11 +1,15 @@
+from functools import partial
+
 import numpy as np
 import pytest
+import torch
 from helpers import blobs
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from skimage.filters import gaussian
 
+from ugac.data.augmentation import corrupt
 from ugac.data.perturbations import LEVELS, PERTURBATIONS, perturb
 from ugac.methods import METHODS
 
@@ -73,7 +77,27 @@ def test_seeds_and_images_get_different_draws():
         assert abs(np.corrcoef(noise.ravel(), other.ravel())[0, 1]) < 0.03
 
 
-def test_four_kinds_stay_out_of_all_training():
+def mixes_pixels_or_is_periodic(damage):
+    """Blur, JPEG and ghosting move signal between pixels, and stripes have one frequency."""
+    flat = np.full((128, 128, 1), 0.5, np.float32)
+    spot = flat.copy()
+    spot[60, 60] = 1
+    others = np.delete((damage(spot) - damage(flat)).ravel(), 60 * 128 + 60)
+    power = np.abs(np.fft.fft2((damage(flat) - damage(flat).mean())[..., 0])) ** 2
+    fine = np.hypot(*np.meshgrid(*[np.fft.fftfreq(128)] * 2)) > 1 / 20
+    return np.abs(others).max() > 1e-5 or power[fine].max() > 0.05 * power.sum() + 1e-6
+
+
+def test_training_imitates_none_of_the_damage_that_is_reported_as_unseen():
+    def perturbed(each, image):
+        return each.apply(image, each.strengths[1], np.random.default_rng(0))
+
+    def corrupted(seed, image):
+        torch.manual_seed(seed)
+        return corrupt(torch.from_numpy(image).permute(2, 0, 1)[None])[0].permute(1, 2, 0).numpy()
+
     imitated = {kind for method in METHODS.values() for kind in method.imitates}
     assert imitated < PERTURBATIONS.keys()
-    assert PERTURBATIONS.keys() - imitated == {"blur", "jpeg", "ghosting", "stripes"}
+    for kind, each in PERTURBATIONS.items():
+        assert mixes_pixels_or_is_periodic(partial(perturbed, each)) == (kind not in imitated), kind
+    assert not any(mixes_pixels_or_is_periodic(partial(corrupted, seed)) for seed in range(40))

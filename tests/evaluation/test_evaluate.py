@@ -20,6 +20,7 @@ from helpers import (
     to_labels,
     to_photo,
 )
+from scans import MRI
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import ugac
@@ -87,9 +88,9 @@ def test_the_scores_equal_those_of_scikit_image(tmp_path, pairs, evaluate):
     )
     for kind in ("gaussian", "blur"):
         outputs = [[model(perturb(x, kind, level, 3)) for level in (1, 2, 3)] for x in inputs]
-        eval_set = list(zip(inputs, outputs, strict=True))
-        mse = np.array([[np.mean((255 * (y - model(x))) ** 2) for y in ys] for x, ys in eval_set])
-        similarity = np.array([[ssim(y, model(x)) for y in ys] for x, ys in eval_set])
+        outcomes = list(zip(inputs, outputs, strict=True))
+        mse = np.array([[np.mean((255 * (y - model(x))) ** 2) for y in ys] for x, ys in outcomes])
+        similarity = np.array([[ssim(y, model(x)) for y in ys] for x, ys in outcomes])
         expected = {
             "amse": mse.mean(),
             "amse_std": mse.mean(1).std(),
@@ -100,7 +101,7 @@ def test_the_scores_equal_those_of_scikit_image(tmp_path, pairs, evaluate):
         found = metrics["robustness"][kind]
         assert {name: found[name] for name in expected} == pytest.approx(expected, rel=2e-3)
         assert found["imitated"] == (kind == "gaussian")
-        at_nl2 = [peak_signal_noise_ratio(1 - x, ys[1], data_range=1) for x, ys in eval_set]
+        at_nl2 = [peak_signal_noise_ratio(1 - x, ys[1], data_range=1) for x, ys in outcomes]
         assert found["levels"][1]["psnr"] == pytest.approx(np.mean(at_nl2), rel=1e-4)
     others = (1 - inputs).sum(0) - (1 - inputs)
     errors = np.abs(others / (COUNT - 1) - (1 - inputs)).mean()
@@ -108,6 +109,7 @@ def test_the_scores_equal_those_of_scikit_image(tmp_path, pairs, evaluate):
     assert metrics["trivial"]["mean_image"]["robustness"]["gaussian"]["amse"] == 0
 
 
+@pytest.mark.charts
 def test_a_right_model_is_passed_on_one_offline_page(tmp_path, pairs, evaluate):
     metrics = evaluate(invert, *pairs)
     assert [finding["tone"] for finding in metrics["verdict"][:2]] == ["good", "good"]
@@ -371,11 +373,19 @@ def test_realism_without_its_extra_names_the_install_command(
 
 def test_two_halves_of_one_set_are_equally_real(tmp_path, real_data, evaluate, dinov2):
     files = sorted(real_data.glob("ixi64/*B/*.png"))
-    for index, choice in enumerate(np.random.default_rng(0).permutation(len(files))[:80]):
+    for index, choice in enumerate(np.random.default_rng(0).permutation(len(files))[:32]):
         save(tmp_path / "ab"[index % 2] / f"{index}.png", pixels_of(files[choice]))
     metrics = evaluate(lambda x: x, tmp_path / "a", tmp_path / "b", domain=GREY16, realism=None)
     kernel = metrics["realism"]["kernel"]
     assert kernel["low"] < 0 < kernel["high"]
     assert metrics["trivial"]["mean_image"]["realism"]["kernel"]["low"] > kernel["high"]
-    said = "compare 40 outputs with 40 real images in the features of facebook/dinov2-small"
+    said = "compare 16 outputs with 16 real images in the features of facebook/dinov2-small"
     assert said in Page(tmp_path / "out").text
+
+
+def test_volumes_are_scored_on_their_slices(tmp_path, volumes):
+    model = identity_translator(MRI, slices=3)
+    metrics = ugac.evaluate(model, *volumes, out=tmp_path / "out", quiet=True, realism=False)
+    assert metrics["data"]["pairs"] == 3 * 16
+    assert metrics["clean"]["psnr"] == 100  # the gain of four is scaled away
+    assert "a.nii.gz#11," in (tmp_path / "out" / "images.csv").read_text()

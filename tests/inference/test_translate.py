@@ -122,7 +122,7 @@ def test_a_name_like_a_formula_stays_text(tmp_path, out):
 
 
 def test_a_slide_ten_times_as_large_takes_no_more_memory(tmp_path, out, monkeypatch):
-    for name in ("arrays.disk.MOST_IN_MEMORY", "io.MOST_IN_MEMORY"):
+    for name in ("io.arrays.MAX_IN_MEMORY", "io.files.MAX_IN_MEMORY"):
         monkeypatch.setattr(f"ugac.{name}", 2**20)
     peaks = []
     for side in (2048, 6500):

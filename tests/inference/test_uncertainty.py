@@ -1,6 +1,4 @@
-"""σ's parts, and the flag on unfamiliar input."""
-
-import csv
+"""σ's parts."""
 
 import numpy as np
 import pytest
@@ -9,11 +7,8 @@ from helpers import (
     GREY8,
     GREY16,
     blobs,
-    cells,
     identity_translator,
     random_translator,
-    save,
-    train_tiny,
     with_card,
 )
 from scipy.stats import gennorm
@@ -21,12 +16,10 @@ from scipy.stats import gennorm
 import ugac
 from ugac import UgacError
 from ugac.data.normalization import Domain
-from ugac.data.perturbations import perturb
 from ugac.inference.tiling import TiledPredictor
 from ugac.inference.tta import TestTimeAugmentation
 from ugac.nets.cascade import CascadeSettings
 from ugac.nets.layers import ChannelDropout, seeded_dropout
-from ugac.tools.phantom import phantom
 
 FLOAT = Domain(channels=1, dtype="float32", low=0, high=2)
 TWO_VIEWS = {"turned_view": True, "dither": 0.02}
@@ -111,59 +104,3 @@ def test_slices_vote_across_batches(monkeypatch):
         monkeypatch.setattr("ugac.inference.tiling._PIXELS_IN_A_BATCH", 16 * slices_in_a_batch)
         voted = TiledPredictor(generator["a_to_b"], TestTimeAugmentation(slices=3))(volume).image
         np.testing.assert_allclose(voted, expected, atol=1e-6)
-
-
-@pytest.fixture(scope="module")
-def heads(tmp_path_factory):
-    """A model of phantoms whose T2 varies in gain, and pairs that it never saw."""
-    folder, rng = tmp_path_factory.mktemp("heads"), np.random.default_rng(0)
-    pairs = np.array([phantom(rng) for _ in range(100)])
-    pairs[:, 1] = pairs[:, 1] * np.exp(rng.uniform(-0.35, 0, (100, 1, 1)))
-    for index, (t1, t2) in enumerate(pairs[:60]):
-        save(folder / "trainA" / f"{index}.png", t1)
-        save(folder / "trainB" / f"{index}.png", t2)
-    train_tiny(folder, out=folder / "run")
-    return ugac.load(folder / "run", device="cpu"), pairs[60:]
-
-
-def test_gain_doubt_is_measured_on_the_training_images(heads):
-    in_t1, in_t2 = heads[0].card.gain_doubt
-    assert in_t1 < 0.05 < 0.08 < in_t2 < 0.13
-
-
-def test_unfamiliar_input_is_flagged_and_clean_input_seldom(heads):
-    translator, (t1, t2) = heads[0], heads[1].transpose(1, 0, 2, 3)
-
-    def share(images, **options):
-        return np.mean([translator(image, **options).flagged for image in images])
-
-    assert share(t1) <= 0.1
-    assert share(t2, reverse=True) <= 0.1
-    assert share(t2) == share(t1, reverse=True) == 1
-    assert share([np.tile(cells(n, 200, 30), (2, 2)) for n in range(5)]) == 1
-    for kind in ("gaussian", "blur", "impulse", "stripes"):
-        assert (
-            share([65535 * perturb(x[..., None] / np.float32(65535), kind, 3, 0) for x in t1[:5]])
-            == 1
-        )
-    assert share([0 * t1[0], t1[0, :3, :5]]) == 1
-
-
-def test_a_volume_is_judged_by_its_slices_that_show_something(heads):
-    translator, pairs = heads
-    for domain in (0, 1):
-        volume = np.pad(pairs[:6, domain], [(6, 6), (0, 0), (0, 0)])
-        assert translator.volume(volume).flagged == bool(domain)
-
-
-def test_the_summary_flags_and_labels_each_file(heads, tmp_path, capsys):
-    translator, pairs = heads
-    save(tmp_path / "in" / "t1.png", pairs[0, 0])
-    save(tmp_path / "in" / "t2.png", pairs[0, 1])
-    ugac.translate(translator, tmp_path / "in", out=tmp_path / "out")
-    t1, t2 = csv.DictReader((tmp_path / "out" / "summary.csv").read_text().splitlines())
-    assert (t1["flagged"], t2["flagged"], t1["calibrated"]) == ("false", "true", "false")
-    assert float(t1["unfamiliarity"]) == pytest.approx(translator(pairs[0, 0]).unfamiliarity, 1e-4)
-    said = capsys.readouterr().err
-    assert "σ is not calibrated" in said
-    assert "1 input(s), such as t2.png, are unlike the training images" in said

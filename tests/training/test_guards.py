@@ -15,15 +15,24 @@ from helpers import (
     tiny_config,
     train_tiny,
 )
+from scipy.ndimage import gaussian_filter
 
 import ugac
 from ugac.data.augmentation import warp
 from ugac.data.dataset import Dataset
 from ugac.data.layout import find_sources
 from ugac.data.normalization import DIRECTIONS
+from ugac.tools.phantom import phantom
 from ugac.training.contrast_trials import decide, wants_trials
 from ugac.training.loader import BatchLoader
-from ugac.training.model_selection import FAULTS, BestWeights, Validation, Validator
+from ugac.training.model_selection import (
+    FAULTS,
+    BestWeights,
+    PatchDistance,
+    PolarityDistance,
+    Validation,
+    Validator,
+)
 from ugac.training.step import TrainStep
 from ugac.utils.errors import Stopped
 from ugac.utils.progress import Display
@@ -197,3 +206,31 @@ def test_pairs_are_warped_together_and_get_no_new_colours():
     assert torch.equal(a, 255 - b)
     assert torch.isin(a, picture).all()
     assert len({image.numpy().tobytes() for image in a}) == 8
+
+
+def windows(pictures):
+    return torch.tensor(np.float32(pictures))[:, None] / 255
+
+
+def test_patches_tell_another_domain_from_another_sample():
+    first, second = (windows([discs(seed) for seed in range(n, n + 64)]) for n in (0, 64))
+    distance = PatchDistance(first)
+    assert distance(first) == 0
+    assert distance(second) < 0.4 < 1 < distance(windows([cells(n, 200, 30) for n in range(64)]))
+
+
+def test_polarity_minds_reversal_more_than_blur_and_gain():
+    real, other = (np.float32([cells(s, 200, 30) for s in range(n, n + 64)]) for n in (0, 64))
+    distance = PolarityDistance(windows(real))
+    young = 0.7 * gaussian_filter(other, (0, 0.6, 0.6))
+    assert distance(windows(young)) < 0.7 * distance(windows(230 - other))
+
+
+def test_gain_doubt_is_measured_on_the_training_images(tmp_path, run):
+    rng = np.random.default_rng(0)
+    for index in range(60):
+        t1, t2 = phantom(rng)
+        save(tmp_path / "a" / f"{index}.png", t1)
+        save(tmp_path / "b" / f"{index}.png", np.uint16(t2 * np.exp(rng.uniform(-0.35, 0))))
+    in_t1, in_t2 = train_tiny(tmp_path / "a", tmp_path / "b", out=run, steps=1).card.gain_doubt
+    assert in_t1 < 0.05 < 0.08 < in_t2 < 0.13

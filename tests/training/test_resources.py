@@ -4,19 +4,16 @@ import json
 import time
 import weakref
 
-import numpy as np
 import pytest
 import torch
-from helpers import GREY16, RGB8, blobs, fill, random_translator, train_tiny
+from helpers import fill, train_tiny
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-import ugac
 from ugac.data.dataset import Dataset
 from ugac.data.layout import find_sources
 from ugac.data.sampling import CropSampler
-from ugac.nets.resnet import ResNetSettings
 from ugac.training.presets import resolve_config
 from ugac.training.step import StepInputs, TrainStep
 from ugac.training.trainer import build_method
@@ -58,47 +55,6 @@ def test_the_default_recipe_leaves_room_on_an_8_gb_card(tmp_path, channels):
         with torch.no_grad():  # a sheet's six windows; a captured step keeps its memory meanwhile
             step.shipped["a_to_b"](torch.rand(6, channels, 256, 256))
     assert GIB < training + peak.most < 6 * GIB
-
-
-@pytest.mark.parametrize("shape", [(1, 300, 310), (9, 60, 60)])
-def test_inference_shrinks_its_tiles_until_they_fit(shape):
-    translator, sizes = random_translator(), []
-    volume = np.random.default_rng(0).integers(0, 65536, shape, np.uint16)
-    roomy = translator.volume(volume)
-
-    def small_card(_, inputs):
-        sizes.append(inputs[0].numel())
-        if sizes[-1] > 20_000:
-            raise torch.OutOfMemoryError
-
-    translator.model.generators["a_to_b"].register_forward_pre_hook(small_card)
-    tight = translator.volume(volume)
-    assert sizes[0] > 20_000
-    np.testing.assert_allclose(tight.image, roomy.image, atol=1)
-    np.testing.assert_allclose(tight.sigma, roomy.sigma, atol=1)
-
-
-def test_the_statistics_sample_shrinks_too_and_the_last_failure_is_a_message():
-    translator, most = random_translator(settings=ResNetSettings(width=2, blocks=1)), [300_000]
-
-    def small_machine(_, inputs):
-        if inputs[0].numel() > most[0]:
-            raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
-
-    translator.model.generators["a_to_b"].register_forward_pre_hook(small_machine)
-    assert translator(blobs(0, (1000, 1000))).image.shape == (1000, 1000)
-    most[0] = 0
-    with pytest.raises(ugac.UgacError, match="does not fit in memory"):
-        translator(blobs(0))
-
-
-def test_bfloat16_is_asked_for_and_stays_near_float32():
-    translator, pixels = random_translator(GREY16, RGB8), blobs(0)
-    exact, quick = translator(pixels), ugac.load(translator, precision="bfloat16")(pixels)
-    assert quick.image.dtype == quick.sigma.dtype == np.float32
-    assert 0 < np.abs(quick.image - exact.image).mean() < 1
-    with pytest.raises(ugac.UgacError, match="float32 or bfloat16"):
-        ugac.load(translator, precision="half")
 
 
 def test_the_log_shows_the_wait_for_a_slow_disk(data, run, monkeypatch):

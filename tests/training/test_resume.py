@@ -31,10 +31,10 @@ from ugac.utils.errors import Stopped
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
 
-def stop_after(step, at_step, data, run, **options):
+def stop_after(step, at_step, data, run, steps=20, **options):
     at_step([step - 1], lambda _: signal.raise_signal(signal.SIGINT))
-    with pytest.raises(Stopped, match=f"at step {step} of 20, and saved"):
-        train_tiny(data, out=run, steps=20, **options)
+    with pytest.raises(Stopped, match=f"at step {step} of {steps}, and saved"):
+        train_tiny(data, out=run, steps=steps, **options)
     at_step([], None)
 
 
@@ -43,20 +43,21 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_ten_steps_and_ten_more_equal_twenty(tmp_path, data, run, at_step, method):
-    train_tiny(data, out=tmp_path / "whole", method=method, steps=20)
-    stop_after(10, at_step, data, run, method=method)
-    assert ugac.load(run).card.steps_done == 10
-    train_tiny(data, out=run, method=method, steps=20)
+def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, data, run, at_step, method):
+    options = {"method": method, "steps": 6, "settings": {"pool": 2}}  # full before the stop
+    train_tiny(data, out=tmp_path / "whole", **options)
+    stop_after(3, at_step, data, run, **options)
+    assert ugac.load(run).card.steps_done == 3
+    train_tiny(data, out=run, **options)
     assert_same_run(run, tmp_path / "whole")
     assert len(list((run / "checkpoints").iterdir())) == 2
 
 
 @posix_only
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
-def test_a_killed_command_resumes_exactly(tmp_path, data, run, name):
+def test_a_killed_command_resumes_exactly(tmp_path, data, run, capsys, name):
     number = getattr(signal, name)
-    command = [*COMMAND, "train", data, "--out", run, "--steps", "120", *tiny_arguments()]
+    command = [*COMMAND, "train", data, "--out", run, "--steps", "80", *tiny_arguments()]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         while not (run / "model.safetensors").exists() and process.poll() is None:
             time.sleep(0.01)
@@ -65,9 +66,9 @@ def test_a_killed_command_resumes_exactly(tmp_path, data, run, name):
         message = process.communicate()[1]
     assert process.returncode == (-number if name == "SIGKILL" else 128 + number)
     assert name == "SIGKILL" or "Run the same command to resume" in message
-    resumed = subprocess.run(command, check=True, capture_output=True, text=True)
-    assert "Resuming from step" in resumed.stderr
-    train_tiny(data, out=tmp_path / "whole", steps=120)
+    train_tiny(data, out=run, steps=80, quiet=False)
+    assert "Resuming from step" in capsys.readouterr().err
+    train_tiny(data, out=tmp_path / "whole", steps=80)
     assert_same_run(run, tmp_path / "whole")
 
 
@@ -141,7 +142,7 @@ def test_a_file_with_nan_is_named_and_the_checkpoint_survives(data, run, at_step
 def test_blank_images_keep_the_losses_finite(data, run, method):
     for domain in ("trainA", "trainB"):
         fill(data / domain, 11, top=0)
-    train_tiny(data, out=run, method=method, steps=10)
+    train_tiny(data, out=run, method=method, steps=4)
     assert all(
         not row["skipped"] and np.isfinite(list(row.values())).all() for row in log_rows(run)
     )

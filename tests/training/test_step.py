@@ -106,10 +106,11 @@ def test_a_step_recorded_once_replays_like_the_live_one(name):
     assert_same_tensors(recorded.state(), live.state())
 
 
-def run_steps(name, device, **mode):
+def run_steps(name, device, settings=None, **mode):
     """Return three steps' reports and the first one's gradients, with the same random draws."""
-    step = tiny_step(tiny_config(name), device)
-    with torch._inductor.config.patch(fallback_random=True):
+    step = tiny_step(tiny_config(name, **(settings or {})), device)
+    # Probing each instruction set would start a compiler and a Python of its own.
+    with torch._inductor.config.patch({"fallback_random": True, "cpp.vec_isa_ok": True}):
         runner = StepRunner(step, step_inputs(9), display=Display(quiet=True), **mode)
         assert (runner.compiled, runner.captured) == (mode["compiled"], mode["captured"])
         reports, means = [], []
@@ -139,8 +140,12 @@ def test_the_compiled_step_agrees_with_the_eager_one():
         torch._inductor.cpp_builder.get_cpp_compiler()
     except RuntimeError:
         pytest.skip("needs a C++ compiler")
+    one_level = {"generator.widths": [8], "generator.blocks": [1]}
     assert_agree(
-        *(run_steps("ugac-plus", "cpu", compiled=c, captured=False) for c in (True, False))
+        *(
+            run_steps("ugac-plus", "cpu", one_level, compiled=c, captured=False)
+            for c in (True, False)
+        )
     )
 
 
