@@ -30,12 +30,12 @@ def lesions(images):
 
 def main(folder, *models):
     files = find_images(Path(folder)).images
-    eval_set = list(lesions(whole(read_image(path).pixels)[0, ..., 0] for path in files))
+    planted = list(lesions(whole(read_image(path).pixels)[0, ..., 0] for path in files))
     for model in models:
         translator = ugac.load(model)
-        rises = [(translator(b).image - translator(a).image)[at].mean() for a, b, at in eval_set]
+        rises = [(translator(b).image - translator(a).image)[at].mean() for a, b, at in planted]
         found = np.mean(np.array(rises) > 0.15 * translator.domains()[1].span)
-        print(f"{model}: {found:.0%} of {len(eval_set)}", flush=True)
+        print(f"{model}: {found:.0%} of {len(planted)}", flush=True)
 
 
 if __name__ == "__main__":
