@@ -159,7 +159,7 @@ def real_run(folder, run, bare_seconds):
 def translation(folder, run, scratch):
     dataset, config = planned(folder, "ugac-plus")
     windows = (
-        BatchLoader(dataset, config, DEVICE).training[0].random(FILES, np.random.default_rng(0))
+        BatchLoader(dataset, config, DEVICE).samplers["a"].random(FILES, np.random.default_rng(0))
     )
     for index, window in enumerate(windows.permute(0, 2, 3, 1).numpy()):
         write_png(scratch / "in" / f"{index}.png", np.uint8(255 * window))

@@ -13,6 +13,7 @@ from scipy.ndimage import gaussian_filter
 
 import ugac
 from ugac.data.dataset import Dataset
+from ugac.data.framing import Framing
 from ugac.data.layout import find_sources
 from ugac.data.normalization import DIRECTIONS, Domain
 from ugac.ggd import Estimate
@@ -132,7 +133,7 @@ def tiny_config(method="ugac-plus", **settings):
 
 def tiny_method(config, a=Slab(1), b=Slab(1), kind=None):  # noqa: B008
     torch.manual_seed(0)
-    spec = NetworkSpec(a, b, config.generator, config.discriminator, 32, 4)
+    spec = NetworkSpec(a, b, config.generator, config.discriminator, 32, 4, Framing(32, 32, False))
     return (kind or METHODS[config.method])(spec, config.loss)
 
 
@@ -144,7 +145,7 @@ def tiny_step(config, device="cpu", **options):
 def step_inputs(seed, a=1, b=1):
     generator = torch.Generator().manual_seed(seed)
     images = [torch.rand(4, planes, 32, 32, generator=generator) for planes in (a, b)]
-    return StepInputs(*images, torch.empty(0), torch.tensor([5000, 1.0, 0.9]))
+    return StepInputs(*images, torch.empty(0), torch.tensor([0.5, 1.0, 0.9]))
 
 
 def snapshot(state):

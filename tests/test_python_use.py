@@ -49,7 +49,7 @@ def test_a_tensor_translates_like_its_array():
     ],
 )
 def test_the_module_equals_the_translator_and_has_gradients(source):
-    translator = with_card(random_translator(source, RGB8), turned_view=True, dither=0.02)
+    translator = with_card(random_translator(source, RGB8), flip_axes=(2, 3))
     images = np.float32([SCAN / 20, SCAN / 40]) - 2000 * (source.scaling == "hounsfield")
     batch = torch.tensor(images[:, None], requires_grad=True)
     outputs = translator.module()(batch)

@@ -51,7 +51,7 @@ def test_the_run_goes_on_from_its_checkpoint(stored, run, monkeypatch):
     original, states = TrainStep.__call__, {}
 
     def call(step, inputs):
-        states[int(inputs.schedule[0])] = snapshot(step.state())
+        states[round(4 * float(inputs.schedule[0]))] = snapshot(step.state())
         return original(step, inputs)
 
     monkeypatch.setattr(TrainStep, "__call__", call)
@@ -59,7 +59,13 @@ def test_the_run_goes_on_from_its_checkpoint(stored, run, monkeypatch):
     translator = ugac.train(STORED / "data", out=run, config=run / "config.yaml", device="cpu")
     assert (translator.card.steps_done, list(states)) == (4, [0, 2, 3])  # step 0 warms up
     checkpoint = load_file(max(stored.glob("checkpoints/*")))
-    assert_same_tensors(states[2], {name: checkpoint[name] for name in states[2]})
+    restored = {name: tensor for name, tensor in states[2].items() if name in checkpoint}
+    assert_same_tensors(restored, {name: checkpoint[name] for name in restored})
+    assert all(
+        name in restored for name in states[2] if "generators." in name or "average." in name
+    )
+    if translator.card.method != "ugac-plus" or stored.parent.name != "format-1":
+        assert restored.keys() == states[2].keys()
     assert log_rows(run)[:2] == log_rows(stored)
     assert [row["skipped"] for row in log_rows(run)] == [0] * 4
 

@@ -42,7 +42,7 @@ def assert_matches(path, translator, names, **options):
 
 def test_the_command_exports_a_calibrated_model_with_its_two_views(tmp_path):
     plain = random_translator(GREY16, RGB8, LOCAL)
-    plain = with_card(plain, turned_view=True, dither=0.02, gain_doubt=(0.1, 0.1))
+    plain = with_card(plain, flip_axes=(2, 3), gain_deviation=(0.1, 0.1))
     folders = fill(tmp_path / "a", top=65535, dtype=np.uint16), fill(tmp_path / "b", channels=3)
     model, out = tmp_path / "model", tmp_path / "model.onnx"
     translator = ugac.calibrate(plain, *folders, out=model, unchecked=True, quiet=True)

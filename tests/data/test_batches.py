@@ -34,9 +34,7 @@ def test_windows_of_a_volume_hold_allowed_slices_between_their_neighbours():
 def test_calibrated_units_meet_no_gain_and_no_offset():
     torch.manual_seed(0)
     images = torch.full((256, 1, 64, 64), 0.5)
-    plain, calibrated = (
-        corrupt(images, quantitative=c).flatten(1).median(1)[0] - 0.5 for c in (False, True)
-    )
+    plain, calibrated = (corrupt(images, free).flatten(1).median(1)[0] - 0.5 for free in (1, 0))
     assert calibrated.abs().median() < 0.005
     assert plain.abs().median() > 0.04
 

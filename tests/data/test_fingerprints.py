@@ -10,7 +10,7 @@ from ugac.tools.phantom import phantom
 
 def test_fingerprints_tell_copies_from_aligned_heads():
     rng = np.random.default_rng(0)
-    heads = np.float32([phantom(rng)[0] for _ in range(60)])[..., None] / 65535
+    heads = np.float32([phantom(rng, 64)[0] for _ in range(60)])[..., None] / 65535
     known, every = fingerprints(heads[:30], np.arange(30)), np.arange(30)
     saved_anew = np.stack([perturb(head, "jpeg", 1, 0) for head in heads[:30]])
     for copies in (np.uint8(heads[:30] * 255), 3 * heads[:30] + 100, saved_anew):

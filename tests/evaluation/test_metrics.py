@@ -1,15 +1,11 @@
-import math
-
 import numpy as np
 import pytest
-import torch
 from helpers import blobs
 from hypothesis import given
 from hypothesis import strategies as st
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from ugac.evaluation.metrics import mae, psnr, ssim
-from ugac.methods.ugac_plus import mutual_information
 
 
 def test_psnr_is_the_mean_of_scikit_images():
@@ -35,10 +31,3 @@ def test_ssim_takes_images_smaller_than_its_window():
     tiny = np.random.default_rng(0).random((1, 3, 1, 1))
     assert ssim(tiny, tiny) == pytest.approx(1)
     assert ssim(1 - tiny, tiny) < 0
-
-
-def test_mutual_information_sees_structure_whatever_the_contrast():
-    halves = (torch.arange(16) < 8).float().expand(1, 1, 16, 16)
-    assert mutual_information(halves, halves).item() == pytest.approx(math.log(2), abs=1e-3)
-    assert mutual_information(halves, 1 - halves).item() == pytest.approx(math.log(2), abs=1e-3)
-    assert mutual_information(halves, halves.mT).item() == pytest.approx(0, abs=1e-3)

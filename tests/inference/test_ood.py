@@ -19,7 +19,7 @@ from ugac.tools.phantom import phantom
 def heads(tmp_path_factory):
     """A model of phantoms whose T2 varies in gain, and pairs that it never saw."""
     folder, rng = tmp_path_factory.mktemp("heads"), np.random.default_rng(0)
-    pairs = np.array([phantom(rng) for _ in range(100)])
+    pairs = np.array([phantom(rng, 64) for _ in range(100)])
     pairs[:, 1] = pairs[:, 1] * np.exp(rng.uniform(-0.35, 0, (100, 1, 1)))
     for index, (t1, t2) in enumerate(pairs[:60]):
         save(folder / "trainA" / f"{index}.png", t1)

@@ -76,9 +76,9 @@ def test_tiling_an_identity_returns_its_input(shape, stride, reach, context):
     generator = Identity(same, context)
     generator.stride, generator.reach = stride, reach
     pixels = np.random.default_rng(0).random((*shape, 2), np.float32)
-    result = TiledPredictor(
-        generator, TestTimeAugmentation(True, 0.03, slices=context), tile_side=16
-    )(pixels).image
+    result = TiledPredictor(generator, TestTimeAugmentation((2, 3), slices=context), tile_side=16)(
+        pixels
+    ).image
     np.testing.assert_allclose(result, pixels, atol=1e-6)
 
 
@@ -94,12 +94,12 @@ def test_tiles_of_half_blank_half_texture_equal_the_whole(settings, shape, toler
     generator.register_forward_hook(lambda *_: tiles.append(1))
     pixels = np.random.default_rng(0).random((1, *shape, 1), np.float32)
     pixels[:, :, :200] = 0
-    tta = TestTimeAugmentation(dither=0.03, passes=3, dropout=settings.kind == "cascade")
+    tta = TestTimeAugmentation(passes=3, dropout=settings.kind == "cascade")
     uncertainty = Uncertainty((-9, 9), with_cues=settings.kind == "local")
     whole, tiled = (
         TiledPredictor(generator, tta, uncertainty, side)(pixels) for side in (4096, 16)
     )
-    assert len(tiles) > 18
+    assert len(tiles) > 12
     for name, values in whole.present().items():
         np.testing.assert_allclose(
             getattr(tiled, name), values, atol=2e-3 if name == "cues" else tolerance
@@ -127,19 +127,17 @@ def test_tiles_share_the_statistics_of_the_whole_image(settings, width, mean_err
 def test_the_turned_view_is_averaged_in_place():
     unclipped = Domain(channels=1, dtype="float32", low=0, high=1)
     single = random_translator(GREY16, unclipped)
-    double = with_card(single, turned_view=True)
+    double = with_card(single, flip_axes=(2, 3))
     turned = np.flip(single(np.flip(SCAN)).image)
     np.testing.assert_allclose(double(SCAN).image, (single(SCAN).image + turned) / 2, atol=1e-5)
 
 
-def test_dither_is_the_same_noise_added_to_one_view_and_taken_from_the_other():
+def test_later_views_gain_and_lose_one_noise_and_leave_the_image_alone():
     seen = []
-    translator = identity_translator(GREY16, change=lambda x: seen.append(x) or x)
-    with_card(translator, dither=0.03)(0 * SCAN)
-    assert torch.equal(seen[0], -seen[1])
-    assert seen[0].std().item() == pytest.approx(0.03, rel=0.1)
-    # Stored models must go on meeting this very pattern.
-    assert (seen[0][0, 0, 0, :2] / 0.03).tolist() == pytest.approx([1.764052, 0.400157], abs=1e-5)
+    translator = identity_translator(GREY16, change=lambda x: seen.append(x) or x.abs())
+    assert not ugac.load(with_card(translator, flip_axes=(2,)), passes=4)(0 * SCAN).image.any()
+    assert torch.equal(seen[2], -seen[3].flip(2))
+    assert seen[2].std().item() == pytest.approx(0.02, rel=0.1)
 
 
 @every_generator
@@ -157,12 +155,12 @@ def test_bad_model_files_are_named(tmp_path):
     good = tmp_path / "good"
     random_translator().save(good)
     with safe_open(good, "pt") as file:
-        assert file.metadata()["format_version"] == "1"
+        assert file.metadata()["format_version"] == "2"
         header = json.loads(file.metadata()["ugac"])
     weights = load_file(good)
     (tmp_path / "cut").write_bytes(good.read_bytes()[:-9])
     save_file(weights, tmp_path / "foreign")
-    save_file(weights, tmp_path / "newer", {"ugac": json.dumps(header | {"format_version": 2})})
+    save_file(weights, tmp_path / "newer", {"ugac": json.dumps(header | {"format_version": 3})})
     save_file({}, tmp_path / "hollow", {"ugac": json.dumps(header)})
     causes = {
         "absent": "does not exist",

@@ -22,7 +22,7 @@ from ugac.nets.cascade import CascadeSettings
 from ugac.nets.layers import ChannelDropout, seeded_dropout
 
 FLOAT = Domain(channels=1, dtype="float32", low=0, high=2)
-TWO_VIEWS = {"turned_view": True, "dither": 0.02}
+TWO_VIEWS = {"flip_axes": (2, 3)}
 SCAN = blobs(0, (32, 32), top=65535, dtype=np.uint16)
 
 
@@ -87,8 +87,8 @@ def test_useless_numbers_of_passes_are_refused(passes):
         ugac.load(with_card(random_translator(), **TWO_VIEWS), passes=passes)
 
 
-def test_each_domains_gain_doubt_grows_with_its_brightness():
-    translator = with_card(identity_translator(GREY8), gain_doubt=(0.1, 0.2))
+def test_each_domains_gain_deviation_grows_with_its_brightness():
+    translator = with_card(identity_translator(GREY8), gain_deviation=(0.1, 0.2))
     pixels = np.uint8([[0, 255]])
     np.testing.assert_allclose(translator(pixels).sigma, [255 * np.hypot(0.1, [0, 0.2])], 1e-5)
     back = translator(pixels, reverse=True)

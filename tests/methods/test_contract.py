@@ -29,7 +29,7 @@ def fill_channels(tmp_path, a, b):
 @every_method
 def test_gradients_reach_only_the_intended_networks(name):
     method = tiny_method(tiny_config(name), Slab(2, 3), Slab(2, 3))
-    images = Batch(*torch.rand(2, 2, 6, 32, 32), torch.tensor(5000))
+    images = Batch(*torch.rand(2, 2, 6, 32, 32), torch.tensor(0.5))
     out = method.generate(images)
     detached = {key: value.detach() for key, value in out.items()}
     sum(method.discriminator_losses(images, detached).values()).backward()

@@ -1,6 +1,7 @@
 """Each method's terms, against values computed by hand."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ LEFT_HALF = torch.arange(32) < 16
 
 def batch():
     return Batch(
-        torch.full((2, 1, 32, 32), 0.2), torch.full((2, 1, 32, 32), 0.6), torch.tensor(5000)
+        torch.full((2, 1, 32, 32), 0.2), torch.full((2, 1, 32, 32), 0.6), torch.tensor(0.5)
     )
 
 
@@ -80,8 +81,9 @@ CHANCE = math.log(256)  # all patches look alike
 BY_HAND = {
     "ugac": WHOLE | {"cycle": 10 * 2 * LIKELIHOOD, "adversarial": 2 * FOOLING},
     "ugac-plus": WHOLE
-    | {"cycle": 20 * 2 * 0.2 * LIKELIHOOD, "adversarial": FOOLING}
-    | {"brightness": 0.15 * ((0.45 / 0.05) ** 2 + (0.05 / 0.1) ** 2)},
+    # The teachers add 0.25 and −0.1, so the ways back are off by 0.2 and 0.05.
+    | {"back_translation": 20 * 0.2 * (2 * LIKELIHOOD - 2 * 0.25 + 1 + 0.0625)}
+    | {"teacher": 5 * (0.1 + 0.05), "adversarial": 0.05 * FOOLING},
     "cyclegan": CYCLEGAN,
     "noisy-cyclegan": CYCLEGAN | {"cycle": 10 * 2 * (0.15 + 0.15)},
     "guess-cyclegan": CYCLEGAN
@@ -109,10 +111,14 @@ BY_HAND = {
 
 @pytest.mark.parametrize("name", METHODS)
 def test_losses_equal_values_computed_by_hand(monkeypatch, name):
-    undamaged = {"loss.noise": 0, "loss.corrupted_share": 0, "loss.structure_weight": 0}
-    settings = undamaged if name == "ugac-plus" else {}
+    unvaried = "noise", "corrupted_share", "gain_jitter", "generator_share"
+    settings = {f"loss.{key}": 0 for key in unvaried} if name == "ugac-plus" else {}
     method = stubbed(name, 0.15 * LEFT_HALF if name == "gcgan" else 0.15, **settings)
-    method.moments = method.brightness = torch.tensor([[0.1, 0.05], [0.3, 0.1]])
+    method.moments = torch.tensor([[0.1, 0.05], [0.3, 0.1]])
+    if name == "ugac-plus":
+        method.by_structure.fill_(True)
+        method.domains["a"].teacher.forward = lambda x: x + 0.25
+        method.domains["b"].teacher.forward = lambda x: x - 0.1
     monkeypatch.setattr(torch, "randn_like", torch.ones_like)
     monkeypatch.setattr(torch, "rand", torch.zeros)
     assert losses(method, batch()) == pytest.approx(BY_HAND[name], rel=1e-4)
@@ -134,7 +140,7 @@ def test_distances_are_standardized_by_those_of_real_images(self_distance):
 
     method = stubbed("distancegan", **{"loss.self_distance": self_distance})
     real_a, real_b, a, b = torch.rand(4, 5, 1, 32, 32) * torch.rand(4, 5, 1, 1, 1)
-    method.observe(lambda: (real_a, real_b))
+    method.prepare(SimpleNamespace(sample=lambda name, *_: {"a": real_a, "b": real_b}[name]))
     from_a, from_b = distances(real_a), distances(real_b)
     expected = sum(
         np.abs((d - from_a.mean()) / from_a.std() - (d - from_b.mean()) / from_b.std()).mean()
@@ -164,24 +170,3 @@ def test_patch_nce_finds_each_output_patch_among_its_own_images(mirrored):
     term.backward()
     assert source.grad is None
     assert output.grad.any()
-
-
-@pytest.mark.parametrize(("step", "weight"), [(99, 0), (100, 8), (300, 5.5), (900, 3)])
-def test_the_structure_term_starts_late_and_with_a_burst(step, weight):
-    method = tiny_method(tiny_config(**{"loss.structure_weight": 3}))
-    halves = (torch.arange(32) < 16).float().expand(2, 1, 32, 32)
-    out = {"fake_a": 1 - halves, "fake_b": 1 - halves}
-    term = method.generator_losses(Batch(halves, halves, torch.tensor(step)), out)["structure"]
-    assert term.item() == pytest.approx(-weight * 2 * math.log(2), rel=0.005)
-
-
-@pytest.mark.parametrize(
-    ("step", "score", "learns"), [(0, 0.1, 1), (1000, 0.1, 0), (1000, 0.45, 1)]
-)
-def test_a_winning_discriminator_waits(monkeypatch, step, score, learns):
-    method, loss = tiny_method(tiny_config()), torch.tensor(score, requires_grad=True)
-    monkeypatch.setattr(method.discriminators["a"], "discriminator_loss", lambda *_: loss)
-    images = batch()._replace(step=torch.tensor(step))
-    term = method.discriminator_losses(images, method.generate(images))["discriminator_a"]
-    assert term == loss
-    assert torch.autograd.grad(term, loss)[0] == learns

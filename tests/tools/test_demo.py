@@ -9,7 +9,7 @@ from ugac.tools.phantom import TISSUES, phantom, tissue_map
 
 
 def test_phantoms_have_the_contrasts_of_t1_and_t2():
-    labels = tissue_map(np.random.default_rng(3))[::2, ::2]
+    labels = tissue_map(np.random.default_rng(3))
     t1, t2 = (
         [
             np.median(image[labels == list(TISSUES).index(name)])
@@ -22,9 +22,9 @@ def test_phantoms_have_the_contrasts_of_t1_and_t2():
 
 
 def test_the_demo_learns_and_draws(tmp_path, monkeypatch):
-    without_trials = partial(ugac.train, settings={"contrast": "reversed"})
-    monkeypatch.setattr("ugac.tools.demo.train", without_trials)
-    result = ugac.demo(tmp_path / "demo", steps=200, quiet=True)
+    monkeypatch.setattr("ugac.tools.demo.phantom", partial(phantom, side=64))
+    monkeypatch.setattr("ugac.tools.demo._TRAINING_HEADS", 24)
+    result = ugac.demo(tmp_path / "demo", steps=100, quiet=True)
     assert result.clean - 3 > result.mean_image > result.copied_input
     with Image.open(result.picture) as picture:
         assert picture.width > 7 * 128

@@ -40,8 +40,8 @@ def planned(overrides, device="cpu", channels=1, side=256, count=400):
     [
         ({"side": 70, "count": 200}, ("scan", "small", 64, True)),
         ({"side": 17, "count": 2}, ("scan", "small", 32, True)),
-        ({"channels": 3}, ("photo", "small", 128, False)),
-        ({"channels": 3, "device": "cuda"}, ("photo", "full", 256, False)),
+        ({"channels": 3}, ("photo", "small", 64, False)),
+        ({"channels": 3, "device": "cuda"}, ("photo", "full", 128, False)),
     ],
 )
 def test_defaults_follow_the_data_and_the_device(situation, choice):
@@ -160,6 +160,16 @@ def test_a_size_that_the_file_would_override_is_refused(tmp_path):
     (tmp_path / "run.yaml").write_text(yaml.safe_dump(planned({}).model_dump(mode="json")))
     with pytest.raises(UgacError, match="spells out the settings of size small"):
         merge_settings(tmp_path / "run.yaml", {}, {"size": "full"})
+
+
+def test_a_cpu_run_without_a_length_takes_a_quarter_of_an_hour_and_says_so(
+    data, run, monkeypatch, capsys
+):
+    assert (planned({}).minutes, planned({}).steps, planned({}, "cuda").minutes) == (15, None, None)
+    monkeypatch.setattr("ugac.training.presets.CPU_MINUTES", 0.01)
+    steps = train_tiny(data, out=run, steps=None, quiet=False).card.steps_done
+    assert "will take about 0.01 minutes. --minutes or --steps" in capsys.readouterr().err
+    assert train_tiny(data, out=run, steps=None).card.steps_done == steps
 
 
 def test_minutes_become_stored_steps_that_repeat_the_run(tmp_path, data, run):

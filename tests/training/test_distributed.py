@@ -37,6 +37,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's lo
 SPY = """
 import hashlib, json, os, sys
 from ugac.cli import app
+from ugac.training.loader import BatchLoader
 from ugac.training.step import TrainStep
 
 rank, original, notes = os.environ["RANK"], TrainStep.__call__, sys.argv.pop(1)
@@ -49,8 +50,13 @@ def digest(tensors):
     return hashlib.sha1(b"".join(t.detach().numpy().tobytes() for t in tensors)).hexdigest()
 
 
+def load(loader, step, steps, original=BatchLoader.inputs):
+    global number
+    number = step
+    return original(loader, step, steps)
+
+
 def call(step, inputs):
-    number = int(inputs.schedule[0])
     if rank == "1" and number == 7:
         inputs.a.fill_(float("nan"))
     report = original(step, inputs)
@@ -60,7 +66,7 @@ def call(step, inputs):
     return report
 
 
-TrainStep.__call__ = call
+TrainStep.__call__, BatchLoader.inputs = call, load
 app(prog_name="ugac")
 """
 
@@ -89,7 +95,7 @@ def spied(tmp_path, data, run):
 
 def test_two_processes_keep_equal_weights_on_different_samples(run, spied):
     start, notes = spied
-    with start("--minutes", 0.05, "--set=contrast=kept") as process:
+    with start("--minutes", 0.05, "--set=loss.mapping=reversed") as process:
         said = process.communicate()[1]
     assert process.returncode == 0, said
     assert said.count("steps of 8 windows") == said.count("2 processes") == 1

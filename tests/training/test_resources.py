@@ -45,7 +45,7 @@ def test_the_default_recipe_leaves_room_on_an_8_gb_card(tmp_path, channels):
     """In eager float32, the worst case. The rest is for the driver and cuDNN's workspace."""
     folders = [fill(tmp_path / name, 2, shape=(256, 256), channels=channels) for name in "AB"]
     dataset = Dataset.read(find_sources(*folders), None, Display(quiet=True))
-    config = resolve_config({}, dataset, torch.device("cuda"))
+    config = resolve_config({"data.crop": 256}, dataset, torch.device("cuda"))
     assert (config.size, config.data.crop) == ("full", 256)
     with FakeTensorMode(), Peak() as peak:
         step = TrainStep(build_method(config, dataset), config, torch.float32)

@@ -155,7 +155,7 @@ def test_blank_images_keep_the_losses_finite(data, run, method):
         ({"seed": None}, "seed was 1, not 0"),
         ({"steps": 8}, "steps was 4, not 8"),
         ({"method": "ugac"}, "method was ugac-plus, not ugac"),
-        ({"settings": {"loss.cycle_weight": 1}}, "loss.cycle_weight was 20.0, not 1.0"),
+        ({"settings": {"loss.pair_weight": 1}}, "loss.pair_weight was 40.0, not 1.0"),
     ],
 )
 def test_other_settings_are_refused(data, run, options, cause):

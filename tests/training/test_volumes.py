@@ -49,7 +49,7 @@ def test_mr_to_ct_spares_the_ct_gain_and_offset_and_leaks_no_patient(tmp_path, r
     assert translator.card.b == CT.model_copy(update={"spacing_mm": (0.7, 0.8)})
     dataset = read_dataset(tmp_path / "set")
     method = build_method(resolve_config(TINY["ugac-plus"], dataset, torch.device("cpu")), dataset)
-    assert method.quantitative == {"a_to_b": False, "b_to_a": True}
+    assert [domain.teacher.quantitative for domain in method.domains.values()] == [False, True]
 
     ugac.evaluate(run, tmp_path / "set/A", tmp_path / "set/B", out=run / "report", realism=False)
     said = capsys.readouterr().err + ugac.inspect(tmp_path / "set") + ugac.inspect(run)

@@ -109,7 +109,7 @@ class MethodRunner:
         if plan.config.steps:
             length = {"steps": max(plan.config.steps // TRIAL_SHARE, 1)}
         else:
-            length = {"minutes": plan.overrides["minutes"] / TRIAL_SHARE}
+            length = {"minutes": (plan.config.minutes or 0) / TRIAL_SHARE}
 
         def trial(number: int, weights: Weights) -> float | None:
             nonlocal length

@@ -59,7 +59,7 @@ def demo(
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
-    """Train on generated brain phantoms, and draw the result."""
+    """Train on generated head phantoms, and draw the result."""
     with plain_errors():
         typer.echo(ugac.demo(out, steps=steps, device=device, quiet=quiet))
 

@@ -33,7 +33,8 @@ Size = Annotated[
     str | None, typer.Option(metavar="small|full", help="Default: small on a CPU, else full.")
 ]
 Steps = Annotated[
-    int | None, typer.Option(metavar="N", help="A run's length in steps. Default: from the data.")
+    int | None,
+    typer.Option(metavar="N", help="A run's length in steps. Default: 15 minutes on a CPU."),
 ]
 Minutes = Annotated[
     float | None, typer.Option(metavar="M", help="A run's length in minutes, start-up included.")

@@ -44,7 +44,7 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise UgacError(f"{path}: does not end in .onnx. Choose another --out.")
     if passes is None and given.tta.dropout and not given.card.calibration:
-        given = load(given, passes=2 if given.card.turned_view or given.card.dither else 1)
+        given = load(given, passes=2 if given.card.flip_axes else 1)
         display.say("σ leaves out the 50 dropout passes. --passes N includes some.")
     translator = Translator(copy.deepcopy(given.model), "cpu", given.tta.passes)
     translator.show_warnings(display)

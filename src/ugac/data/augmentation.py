@@ -50,18 +50,54 @@ def augment(images: Tensor, zoom: float, horizontal: bool, vertical: bool) -> Te
     return images.contiguous(memory_format=torch.channels_last)
 
 
-def corrupt(images: Tensor, *, quantitative: bool = False) -> Tensor:
+def random_windows(images: list[Tensor], side: int) -> list[Tensor]:
+    """Cut one random square out of each image, and the same out of its aligned ones."""
+    count, _, height, width = images[0].shape
+    if (height, width) == (side, side):
+        return images
+    device = images[0].device
+    offsets = torch.arange(side, device=device)
+    rows, columns = (
+        torch.randint(size - side + 1, (count, 1), device=device) + offsets
+        for size in (height, width)
+    )
+    places = (width * rows[:, :, None] + columns[:, None]).view(count, -1, 1)
+    pixels = (each.permute(0, 2, 3, 1).flatten(1, 2) for each in images)
+    windows = (each.gather(1, places.expand(-1, -1, each.shape[2])) for each in pixels)
+    return [each.unflatten(1, (side, side)).permute(0, 3, 1, 2) for each in windows]
+
+
+def paste_spots(images: list[Tensor], cell: int, share: float) -> list[Tensor]:
+    """Replace a `share` of each image's cells by cells from nearby, alike in its aligned images."""
+    count, _, height, width = images[0].shape
+    draws = torch.rand(count, 2, height // cell + 1, width // cell + 1, device=images[0].device)
+    # Off the generators' grid by a pixel, or they would look for spots only on it.
+    draws = F.interpolate(draws, scale_factor=cell)[..., 1 : height + 1, 1 : width + 1]
+    chosen, way = draws[:, :1] < share, draws[:, 1:] < 0.5
+    shifts = (2 * cell, 3 * cell), (-3 * cell, -2 * cell)
+    moved = ([each.roll(shift, (2, 3)) for shift in shifts] for each in images)
+    return [
+        torch.where(chosen, torch.where(way, both[0], both[1]), each)
+        for each, both in zip(images, moved, strict=True)
+    ]
+
+
+def jitter_gain(images: Tensor, deviation: Tensor | float) -> Tensor:
+    """Multiply each image by a log-normal gain."""
+    return images * (deviation * torch.randn_like(per_image(images))).exp()
+
+
+def corrupt(images: Tensor, free_gain: Tensor | float = 1.0) -> Tensor:
     """Apply a random mix of gain, offset, fine and coarse noise and dead pixels, unclipped.
 
-    In `quantitative` units a gain or an offset is information, so those are left out.
+    Where a gain or an offset is information, a `free_gain` of zero leaves those out.
     """
 
     def strength(chance: float, limit: float) -> Tensor:
         return limit * per_image(images) * (per_image(images) < chance)
 
     count, planes, height, width = images.shape
-    if not quantitative:
-        images = images * (1 - strength(0.5, 0.4)) + strength(0.5, 0.35)
+    images = images + free_gain * (strength(0.5, 0.35) - strength(0.5, 0.4) * images)
 
     uniform = torch.rand_like(images) * 2 - 1
     laplace = uniform.sign() * (1 - uniform.abs()).clamp_min(1e-7).log()

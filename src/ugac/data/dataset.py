@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 from typing import Self
 
 import numpy as np
 
+from ugac.data.framing import Framing
 from ugac.data.layout import Source, Sources, plain_names
 from ugac.data.normalization import (
     Domain,
@@ -21,7 +23,7 @@ from ugac.data.normalization import (
     to_domain,
     usual_plane,
 )
-from ugac.data.sampling import ImageSlices
+from ugac.data.sampling import CropSampler, ImageSlices
 from ugac.data.splits import Split, split_pictures, split_volumes, subjects_of
 from ugac.io.arrays import ALL, Array, Cache, Converted, allocate, bands, in_file_order
 from ugac.io.files import read_image
@@ -157,6 +159,34 @@ class Dataset:
             for side, other in ((self.a, self.b), (self.b, self.a))
         )
         return a, b
+
+    @cached_property
+    def framing(self) -> Framing:
+        return Framing.of([(side.parts, side.domain.scale) for side in (self.a, self.b)])
+
+    def samplers(
+        self, held_out_share: float, slices: int, side: int, centred: bool = False
+    ) -> dict[str, CropSampler]:
+        """Return samplers of windows by name: `a` and `b` to train on, any `pairs`, and
+        `held_out_a` and `held_out_b`, which are training images where none can be spared."""
+        found = {}
+        for name, own, split in zip(
+            "ab", (self.a, self.b), self.splits(held_out_share), strict=True
+        ):
+            for key, parts in (name, split.training), (f"held_out_{name}", split.held_out):
+                found[key] = CropSampler(
+                    parts or split.training, side, own.domain.scale, slices, centred
+                )
+        if self.pairs:
+            found["pairs"] = CropSampler(self.pairs, side, context=slices, centred=centred)
+        return found
+
+    def views(
+        self, held_out_share: float, slices: int, min_side: int = 0
+    ) -> dict[str, CropSampler]:
+        """Return such samplers of whole views."""
+        framing = self.framing
+        return self.samplers(held_out_share, slices, max(framing.side, min_side), framing.objects)
 
     def digest(self) -> str:
         """Identify the pixels and their order, wherever the files are."""

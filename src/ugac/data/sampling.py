@@ -1,6 +1,6 @@
 """Cutting square windows out of images, on the host."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,10 @@ from torch import Tensor
 from ugac.io.arrays import ALL, Array, Pixels, as_planes, slab, spread
 
 _MAX_DRAWS = 100
+_MIN_SPREAD = 16
+_PIXELS_AT_ONCE = 2**19
+
+Scale = Callable[[Pixels], Pixels]  # from the files' units to the networks' range
 
 
 class ImageSlices(NamedTuple):
@@ -22,16 +26,19 @@ class ImageSlices(NamedTuple):
 class CropSampler:
     """Square windows of a set of images, as N×planes×side×side float32 in the networks' range.
 
-    Each holds `context` neighbouring slices, one after another.
+    Each holds `context` neighbouring slices, one after another. A smaller image is mirrored out,
+    or else `centred` on its background.
     """
 
     def __init__(
         self,
         parts: Sequence[ImageSlices],
         side: int,
-        scale: Callable[[Pixels], Pixels] = np.asarray,
+        scale: Scale = np.asarray,
         context: int = 1,
+        centred: bool = False,
     ) -> None:
+        self._centred = centred
         self._parts, self._side, self._scale, self._context = parts, side, scale, context
         self._slack = (np.array([part.image.shape[1:3] for part in parts]) - side).clip(0)
         self._counts = np.array([len(part.slices) for part in parts])
@@ -54,13 +61,30 @@ class CropSampler:
                 break
         return batch
 
+    def spread(self, limit: int) -> Iterator[Tensor]:
+        """Yield up to `limit` windows, a few at a time: evenly over the slices, in their order.
+
+        They cover the images about once, and are the same on every call.
+        """
+        tiles = (self._counts * (1 + self._slack // self._side).prod(1)).sum()
+        count = min(max(int(tiles), _MIN_SPREAD), limit)
+        indices, numbers = self._locate(np.arange(1, 2 * count, 2) * len(self) // (2 * count))
+        corners = np.random.default_rng(0).integers(self._slack[indices] + 1)
+        at_once = max(_PIXELS_AT_ONCE // self._side**2, 1)
+        for start in range(0, count, at_once):
+            part = slice(start, start + at_once)
+            yield self._cut(indices[part], numbers[part], corners[part])
+
     def central(self, limit: int) -> Tensor:
         """Return the middle of up to `limit` slices, spread evenly over the set."""
-        numbers, ends = spread(len(self), limit), self._counts.cumsum()
+        indices, numbers = self._locate(spread(len(self), limit))
+        return self._cut(indices, numbers, self._slack[indices] // 2)
+
+    def _locate(self, numbers: Pixels) -> tuple[Pixels, Pixels]:
+        """Turn numbers among all slices into images, and numbers among their own slices."""
+        ends = self._counts.cumsum()
         indices = ends.searchsorted(numbers, side="right")
-        return self._cut(
-            indices, numbers - (ends - self._counts)[indices], self._slack[indices] // 2
-        )
+        return indices, numbers - (ends - self._counts)[indices]
 
     def _cut(self, indices: Pixels, numbers: Pixels, corners: Pixels) -> Tensor:
         side, windows = self._side, []
@@ -68,9 +92,15 @@ class CropSampler:
             image, z = self._parts[index].image, self._parts[index].slices[number]
             rows, columns = slice(top, top + side), slice(left, left + side)
             window = as_planes(slab(image, z, self._context, rows, columns))
-            if window.shape[:2] != (side, side):
-                # Mirrored, so that the discriminator meets no border that the data lacks.
-                missing = [(0, side - size) for size in window.shape[:2]]
-                window = np.pad(window, [*missing, (0, 0)], mode="symmetric")
+            missing = [side - size for size in window.shape[:2]]
+            if any(missing) and self._centred:
+                window = np.pad(window, [*((n // 2, n - n // 2) for n in missing), (0, 0)], "edge")
+            elif any(missing):  # mirrored, so that a discriminator meets no border
+                window = np.pad(window, [*((0, n) for n in missing), (0, 0)], "symmetric")
             windows.append(window)
         return torch.from_numpy(self._scale(np.stack(windows))).permute(0, 3, 1, 2)
+
+
+def middle_slice(slabs: Tensor, slices: int) -> Tensor:
+    """Return the channels of the middle slice of N×planes×H×W slabs."""
+    return slabs.chunk(slices, 1)[slices // 2]

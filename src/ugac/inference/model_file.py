@@ -22,19 +22,10 @@ from ugac.utils import extras
 from ugac.utils.errors import UgacError
 from ugac.utils.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_NAME = "model.safetensors"
 _DROPOUT_PASSES = 50  # the paper's
 _MAX_PASSES = 1000
-# What a header of format 1 means by leaving a key out, whatever `ModelCard`'s defaults become.
-_FORMAT_1_OPTIONAL = {
-    "heads": True,
-    "slices": 1,
-    "turned_view": False,
-    "dither": 0.0,
-    "swapped": False,
-    "gain_doubt": (0.0, 0.0),
-}
 
 Record = TypeVar("Record", OodDetector, ErrorModel)
 
@@ -51,14 +42,6 @@ class Calibration(Settings):
     passes: int = Field(ge=1, le=_MAX_PASSES)  # with which alone it holds
 
 
-class Selection(Settings):
-    """Which of a run's weights these are, and their validation without pairs."""
-
-    step: int
-    score: float
-    faults: tuple[str, ...] = ()  # as sentences
-
-
 class ModelCard(Settings):
     """Everything but the weights. It holds no path and no file name."""
 
@@ -68,16 +51,18 @@ class ModelCard(Settings):
     generator: GeneratorSettings | ImportedResNetSettings | ImportedUNetSettings | None
     heads: bool = True  # whether the generators estimate α and β
     slices: Literal[1, 3] = 1  # that a generator reads and writes at once
-    turned_view: bool = False  # the image is averaged with that of the input turned by 180°
-    dither: NonNegativeFloat = 0.0  # noise that one view gains and the other loses
+    flip_axes: tuple[
+        Literal[2, 3], ...
+    ] = ()  # the image is averaged with that of a view so flipped
     swapped: bool = False  # trained with --swap, which `evaluate` repeats
     directions: tuple[Direction, ...]
     a: Domain
     b: Domain
     steps_done: int
     steps_planned: int
-    choice: Selection | None = None
-    gain_doubt: tuple[NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0)  # of outputs in A and in B
+    faults: tuple[str, ...] = ()  # what the check after training found, as sentences
+    # How much of its own value an output in A and in B is unsure by, beyond what the heads tell.
+    gain_deviation: tuple[NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0)
     calibration: Calibration | None = None
 
     @property
@@ -87,7 +72,7 @@ class ModelCard(Settings):
     @property
     def warnings(self) -> list[str]:
         """Return what anyone who uses the model should be told."""
-        warnings = list(self.choice.faults) if self.choice else []
+        warnings = list(self.faults)
         if self.steps_done < self.steps_planned:
             progress = f"step {self.steps_done} of {self.steps_planned}"
             warnings.insert(0, f"This model is unfinished: {progress}.")
@@ -95,7 +80,7 @@ class ModelCard(Settings):
 
     def tta(self, passes: int | None) -> TestTimeAugmentation:
         """Return the test-time augmentation with so many passes; None is the usual number."""
-        min_passes = 2 if self.turned_view or self.dither else 1
+        min_passes = 2 if self.flip_axes else 1
         dropout = self.heads and getattr(self.generator, "dropout", 0) > 0
         if self.calibration and passes not in (None, self.calibration.passes):
             raise UgacError(
@@ -110,7 +95,7 @@ class ModelCard(Settings):
                 f"passes cannot be {passes!r}. Give a number from {min_passes} to {_MAX_PASSES:,}."
             )
         return TestTimeAugmentation(
-            self.turned_view, self.dither, int(passes), dropout and passes > 1, self.slices
+            self.flip_axes, int(passes), dropout and passes > 1, self.slices
         )
 
     def domains(self, direction: Direction) -> tuple[Domain, Domain]:
@@ -184,12 +169,20 @@ def read_model(path: Path) -> Model:
 def _migrate(header: dict[str, Any], path: Path) -> dict[str, Any]:
     """Bring a header of any released format to the present one. No other code knows old formats."""
     version = header.get("format_version", 1)
+    if version == 1:
+        renamed = "turned_view", "dither", "choice", "gain_doubt"
+        return {key: value for key, value in header.items() if key not in renamed} | {
+            "format_version": FORMAT_VERSION,
+            "flip_axes": (2, 3) if header.get("turned_view") else (),
+            "faults": (header.get("choice") or {}).get("faults", ()),
+            "gain_deviation": header.get("gain_doubt", (0.0, 0.0)),
+        }
     if version != FORMAT_VERSION:
         raise UgacError(
-            f"{path}: has model format {version}, but this ugac reads format {FORMAT_VERSION}. "
+            f"{path}: has model format {version}, but this ugac reads up to {FORMAT_VERSION}. "
             "Upgrade ugac."
         )
-    return _FORMAT_1_OPTIONAL | header
+    return header
 
 
 def _group(tensors: Mapping[str, Tensor], name: str) -> dict[str, Tensor]:

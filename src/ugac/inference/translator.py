@@ -118,7 +118,7 @@ class Translator:
     def uncertainty(self, *, reverse: bool) -> Uncertainty:
         return Uncertainty(
             self.domains(reverse=reverse)[1].limits,
-            self.card.gain_doubt[0 if reverse else 1],
+            self.card.gain_deviation[0 if reverse else 1],
             self.model.error_models.get(self._direction(reverse)),
         )
 

@@ -15,32 +15,29 @@ from ugac.nets.layers import seeded_dropout
 
 _NOISE_PERIOD = 256
 _NOISE_STRIDE = 37, 101  # each further pair of views meets the pattern moved by this
-_MIN_LATER_NOISE = 0.02
-_TURNS = (), (2, 3), (3,), (2,)
-_MIRRORS = (), (3,)
+_NOISE = 0.02
+_MIRROR = (3,)
 
 
 @dataclass(frozen=True)
 class TestTimeAugmentation:
     """The views of its input that a model gets. None is random, so results repeat.
 
-    With `turned` or `dither`, the translation is the mean of all views. Otherwise it is the first
-    one, since a mean would blur a photo's invented texture.
+    With `flip_axes`, the translation is the mean of the first two views. Otherwise it is the first
+    one, since a mean would blur a photo's invented texture. Further views, which gain a little
+    noise, bear only on the epistemic deviation.
     """
 
-    turned: bool = False
-    dither: float = 0.0
+    flip_axes: tuple[int, ...] = ()
     passes: int = 1
     dropout: bool = False  # the epistemic part comes from so many passes with dropout instead
     slices: int = 1  # that the generator reads and writes at once
 
     def translation(self, generator: Generator, batch: Tensor, corner: tuple[int, int]) -> Tensor:
         """Return the image alone, in as few passes as that takes."""
-        count = 1
-        if self._averaged:
-            count = 2 if self.dropout else max(self.passes, 2)
-        means = [self._view(generator, batch, corner, index).image for index in range(count)]
-        return sum(means[1:], means[0]) / count
+        views = range(2 if self.flip_axes else 1)
+        means = [self._view(generator, batch, corner, index).image for index in views]
+        return sum(means[1:], means[0]) / len(means)
 
     def estimate(
         self, generator: Generator, batch: Tensor, corner: tuple[int, int]
@@ -50,6 +47,7 @@ class TestTimeAugmentation:
         All but `image` have one plane for each slice.
         """
         first = self._view(generator, batch, corner, 0)
+        image = first.image
         # Sums of differences from the first pass, which keep their digits.
         total, squares = torch.zeros_like(first.image), torch.zeros_like(first.image)
         for index in range(0 if self.dropout else 1, self.passes):
@@ -58,34 +56,32 @@ class TestTimeAugmentation:
                     change = self._view(generator, batch, corner, 0).image - first.image
             else:
                 change = self._view(generator, batch, corner, index).image - first.image
+                if index == 1 and self.flip_axes:
+                    image = image + change / 2
             total, squares = total + change, squares + change.square()
         shift = total / self.passes
         variance = (squares / self.passes - shift.square()).clamp_min(0)
         # Detached, since the root's slope is infinite where the passes agree.
         epistemic = variance.detach().unflatten(1, (self.slices, -1)).mean(2).sqrt()
 
-        image = first.image
-        if self._averaged:
-            image = self.translation(generator, batch, corner) if self.dropout else image + shift
+        if self.dropout and self.flip_axes:
+            image = self.translation(generator, batch, corner)
         if first.alpha is None or first.beta is None:
             aleatoric = torch.zeros_like(epistemic)
         else:
             aleatoric = ggd.variance(first.alpha, first.beta).sqrt()
         return replace(first, image=image, aleatoric=aleatoric, epistemic=epistemic)
 
-    @property
-    def _averaged(self) -> bool:
-        return self.turned or self.dither > 0
-
     def _view(
         self, generator: Generator, batch: Tensor, corner: tuple[int, int], index: int
     ) -> Maps[Tensor]:
-        """Views come in pairs, of which one gains the noise that the other loses."""
-        pair, flips = index // 2, _TURNS if self.turned else ((),) if self.dither else _MIRRORS
-        if strength := max(self.dither, _MIN_LATER_NOISE) if pair else self.dither:
+        """Views come in pairs, of which the second is flipped, and loses what the first gains."""
+        pair, second = divmod(index, 2)
+        if pair:
             moved = [start + pair * step for start, step in zip(corner, _NOISE_STRIDE, strict=True)]
-            batch = batch + (-1) ** index * strength * _noise(batch, moved)
-        if axes := flips[index % len(flips)]:
+            batch = batch + (-1) ** second * _NOISE * _noise(batch, moved)
+        if second:
+            axes = self.flip_axes or _MIRROR
             return Maps(generator(batch.flip(axes)).mean.flip(axes))
         mean, alpha, beta = generator(batch)
         return Maps(mean, alpha=alpha, beta=beta)

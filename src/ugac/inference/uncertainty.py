@@ -57,7 +57,7 @@ class Uncertainty:
     """Finishes a generator's passes with `sigma`; given an error model, `lower` and `upper` too."""
 
     limits: tuple[float, float]  # of what the target's files can hold
-    gain_doubt: float = 0.0
+    gain_deviation: float = 0.0
     error_model: ErrorModel | None = None
     with_cues: bool = False  # hand out `cues`, for fitting an error model
 
@@ -70,7 +70,7 @@ class Uncertainty:
         assert maps.aleatoric is not None and maps.epistemic is not None
         image = maps.image.clamp(*self.limits)
         variance = maps.aleatoric.square() + maps.epistemic.square()
-        sigma = (variance + self.gain_doubt**2 * image.square().mean(1, keepdim=True)).sqrt()
+        sigma = (variance + self.gain_deviation**2 * image.square().mean(1, keepdim=True)).sqrt()
         if self.with_cues:
             cues = _cues(source, image, maps.aleatoric, maps.epistemic)
             return replace(maps, image=image, sigma=sigma, cues=cues)

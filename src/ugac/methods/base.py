@@ -1,17 +1,21 @@
 """What the trainer asks of a method, and what several methods share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, cast
 
+import torch
 from torch import Tensor, nn
 
+from ugac.data.framing import Framing
 from ugac.data.normalization import DIRECTIONS, Direction
+from ugac.data.sampling import CropSampler
 from ugac.nets import DiscriminatorSettings, GeneratorSettings
 from ugac.nets.discriminators import Discriminator
 from ugac.nets.generator import Generator, Slab
 from ugac.utils.errors import UgacError
+from ugac.utils.progress import Display
 from ugac.utils.settings import Settings
 
 Tensors = dict[str, Tensor]
@@ -28,7 +32,7 @@ class Batch(NamedTuple):
 
     a: Tensor
     b: Tensor  # unrelated to `a`
-    step: Tensor  # a scalar, counted from zero
+    progress: Tensor  # a scalar: the share of the run that is done
     pairs: tuple[Tensor, Tensor] | None = None  # aligned A and B, where the user has some
 
 
@@ -42,7 +46,22 @@ class NetworkSpec:
     discriminator: DiscriminatorSettings
     crop: int  # the side of the training windows
     batch: int
+    framing: Framing
     quantitative: tuple[bool, bool] = (False, False)  # whether A's and B's units are physical
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What a method may look at before its first step."""
+
+    samplers: Mapping[str, CropSampler]  # `a`, `b`, and `pairs` if there are any
+    steps: int  # about how many will follow
+    dtype: torch.dtype
+    display: Display
+
+    def sample(self, name: str, limit: int, reduce: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return what `reduce` makes of a sample of windows, which it gets a few at a time."""
+        return torch.cat([reduce(part) for part in self.samplers[name].spread(limit)])
 
 
 class Method(nn.Module, ABC):
@@ -57,6 +76,7 @@ class Method(nn.Module, ABC):
     own_networks: ClassVar[bool] = False  # the paper's preset leaves its networks alone
     searched: ClassVar[tuple[str, ...]] = ()  # the weights in `Loss` that a benchmark may tune
     imitates: ClassVar[tuple[str, ...]] = ()  # perturbations with a relative in its training
+    reads_views: ClassVar[bool] = False  # it gets whole views, and cuts its own windows
     discriminator_first: ClassVar[bool] = False
     separate_passes: ClassVar[bool] = False  # each update gets a `generate` of its own
 
@@ -74,12 +94,24 @@ class Method(nn.Module, ABC):
         """Return the settings that differ from the general ones."""
 
     @staticmethod
+    def defaults_for_framing(framing: Framing, size: Size) -> dict[str, Any]:
+        """Return the dotted settings that follow from the data."""
+        return {}
+
+    @staticmethod
     def defaults_with_pairs(preset: Preset) -> dict[str, Any] | None:
         """Return the dotted settings that true pairs change; None if it cannot use any."""
         return None
 
-    def observe(self, sample: Callable[[], tuple[Tensor, Tensor]]) -> None:
-        """Before the first step, fill buffers with statistics of the windows of A and of B."""
+    def prepare(self, given: Preparation) -> None:
+        """Do all that comes before the first step, and keep the results in the module's state.
+
+        One process does so, with seeded random numbers. Checkpoints then hold the results.
+        """
+
+    def doubts(self) -> list[str]:
+        """Return, as sentences, what its preparation could not settle and users must know."""
+        return []
 
     @abstractmethod
     def generate(self, batch: Batch) -> Tensors:

@@ -1,6 +1,5 @@
 """DistanceGAN (Benaim and Wolf, 2017): images that are far apart stay far apart."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from ugac.methods.base import (
     Batch,
     BidirectionalMethod,
     NetworkSpec,
+    Preparation,
     Preset,
     Size,
     Tensors,
@@ -19,6 +19,7 @@ from ugac.methods.base import (
 from ugac.utils.errors import UgacError
 from ugac.utils.settings import Settings
 
+_SAMPLED = 64  # windows of each domain
 _MIN_DEVIATION = 1e-3  # two images have a single distance
 
 
@@ -47,8 +48,9 @@ class DistanceGan(BidirectionalMethod):
     def defaults(preset: Preset, size: Size) -> dict[str, Any]:
         return authors_setup(size) | {"data.batch": 4 if size == "small" else 2}
 
-    def observe(self, sample: Callable[[], tuple[Tensor, Tensor]]) -> None:
-        for row, images in zip(self.moments, sample(), strict=True):
+    def prepare(self, given: Preparation) -> None:
+        for row, name in zip(self.moments, "ab", strict=True):
+            images = given.sample(name, _SAMPLED, lambda windows: windows)
             deviation, mean = torch.std_mean(self._distances(images), correction=0)
             row.copy_(torch.stack([mean, deviation.clamp_min(_MIN_DEVIATION)]))
 

@@ -38,7 +38,7 @@ def _least_squares(maps: list[Tensor], target: Tensor | float) -> Tensor:
 class PatchGANSettings(Settings):
     kind: Literal["patchgan"] = "patchgan"
     width: int = Field(64, ge=1, le=256)
-    norm: Literal["instance", "batch"] = "instance"
+    norm: Literal["instance", "batch", "none"] = "instance"
     antialiased: bool = False
     init: Initialization = "uniform"
 
@@ -52,14 +52,15 @@ class PatchGAN(Discriminator):
     def __init__(self, slab: Slab, settings: PatchGANSettings) -> None:
         super().__init__()
         self.mixes_batch = settings.norm == "batch"
-        w = settings.width
+        w, plain = settings.width, settings.norm == "none"
         # CUT's variant strides in a blur after the activation.
         stride, blur = (1, [Blur(2)]) if settings.antialiased else (2, [])
         layers = [Conv(slab.planes, w, 4, stride, 1), nn.LeakyReLU(0.2), *blur]
         for halves in (True, True, False):
-            layers.append(Conv(w, 2 * w, 4, stride if halves else 1, 1, bias=False))
+            layers.append(Conv(w, 2 * w, 4, stride if halves else 1, 1, bias=plain))
             w *= 2
-            layers.append(nn.BatchNorm2d(w) if self.mixes_batch else ImageNorm())
+            if not plain:
+                layers.append(nn.BatchNorm2d(w) if self.mixes_batch else ImageNorm())
             layers += [nn.LeakyReLU(0.2), *(blur if halves else [])]
         self.layers = nn.Sequential(*layers, Conv(w, 1, 4, 1, 1))
         initialize(self, settings.init)

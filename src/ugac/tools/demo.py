@@ -15,10 +15,10 @@ from ugac.tools.phantom import phantom
 from ugac.training.train import train
 from ugac.utils.progress import Display
 
-_TRAINING_HEADS = 200  # for each domain
-_TEST_HEADS = 40
-_SHOWN = 4
-_STEPS = 1600
+_TRAINING_HEADS = 100  # for each domain
+_TEST_HEADS = 16
+_SHOWN = 2
+_MINUTES = 2.5
 _INPUT_NOISE = 0.2
 _FULL_ERROR = 0.25
 _RANGE = 65535
@@ -75,7 +75,8 @@ def demo(
         folder / "data",
         out=folder / "run",
         size="small",
-        steps=_STEPS if steps is None else steps,
+        steps=steps,
+        minutes=None if steps else _MINUTES,
         device=device,
         quiet=quiet,
     )

@@ -120,9 +120,7 @@ def _model(path: Path) -> Iterator[str]:
     yield _row("Maps", f"{directions}, swapped" if card.swapped else directions)
     if card.steps_planned:
         yield _row("Trained", f"{card.steps_done:,} of {card.steps_planned:,} steps")
-    if card.choice:
-        yield _row("Weights", f"of step {card.choice.step:,}, which score {card.choice.score:.3f}")
-        yield from (_row("Warning", fault) for fault in card.choice.faults)
+    yield from (_row("Warning", fault) for fault in card.faults)
     yield _row("A", str(card.a))
     yield _row("B", str(card.b))
 

@@ -1,14 +1,14 @@
-"""Brain-like axial slices whose T1- and T2-weighted images are both known."""
+"""Axial slices of heads, with scalp and skull, whose T1- and T2-weighted images are both known."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import fourier_gaussian, gaussian_filter
 
 from ugac.io.arrays import Pixels
 
-SIDE = 64
-_OVERSAMPLING = 2  # for partial volumes at tissue borders
+SIDE = 256
+_PARTIAL_VOLUME = 0.7  # pixels, over which tissue borders are blurred
 _SCANNER_NOISE = 0.008
 
 
@@ -23,6 +23,7 @@ TISSUES = {
     "air": Tissue(0.0, 1, 1),
     "scalp": Tissue(0.8, 400, 65),
     "skull": Tissue(0.1, 500, 30),
+    "marrow": Tissue(0.55, 450, 60),
     "fluid": Tissue(1.0, 3000, 600),
     "grey": Tissue(0.83, 1050, 100),
     "white": Tissue(0.72, 560, 70),
@@ -36,12 +37,12 @@ def spin_echo(tissue: Tissue, repetition_ms: float, echo_ms: float) -> float:
     return tissue.proton_density * recovered * np.exp(-echo_ms / tissue.t2_ms)
 
 
-def tissue_map(rng: np.random.Generator) -> Pixels:
+def tissue_map(rng: np.random.Generator, side: int = SIDE) -> Pixels:
     """Draw one head, as indices into `TISSUES`."""
-    side = SIDE * _OVERSAMPLING
 
     def field(smoothness: float) -> Pixels:
-        noise = gaussian_filter(rng.standard_normal((side, side)), smoothness * side)
+        spectrum = np.fft.rfft2(rng.standard_normal((side, side)))
+        noise = np.fft.irfft2(fourier_gaussian(spectrum, smoothness * side, side))
         return noise / noise.std()
 
     rows, columns = np.mgrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
@@ -49,7 +50,7 @@ def tissue_map(rng: np.random.Generator) -> Pixels:
     x = (columns + tilt * rows + rng.normal(0, 0.02)) / rng.uniform(0.68, 0.78)
     y = (rows - tilt * columns + rng.normal(0, 0.02)) / rng.uniform(0.82, 0.92)
     radius = np.hypot(x, y) + 0.012 * field(0.12)
-    folds = np.abs(field(0.028))
+    folds = np.abs(field(0.02))
     sulci = np.minimum(folds + 3.2 * (0.72 - radius).clip(0), 9 * np.abs(x) + (np.abs(y) < 0.42))
 
     size = rng.uniform(0.6, 1.5)
@@ -63,7 +64,8 @@ def tissue_map(rng: np.random.Generator) -> Pixels:
     brain = radius < 0.8
     layers = [
         ("scalp", radius < 1),
-        ("skull", radius < 0.92),
+        ("skull", radius < 0.93),
+        ("marrow", np.abs(radius - 0.88) < 0.012 + 0.006 * field(0.05)),
         ("fluid", radius < 0.83),
         ("grey", brain),
         ("white", (radius < 0.74) & (sulci > 0.62)),
@@ -77,15 +79,15 @@ def tissue_map(rng: np.random.Generator) -> Pixels:
     return labels
 
 
-def phantom(rng: np.random.Generator) -> tuple[Pixels, Pixels]:
-    """Return aligned T1- and T2-weighted SIDE×SIDE images of one head, as uint16."""
-    labels, images = tissue_map(rng), []
+def phantom(rng: np.random.Generator, side: int = SIDE) -> tuple[Pixels, Pixels]:
+    """Return aligned T1- and T2-weighted images of one head, as uint16."""
+    labels, images = tissue_map(rng, side), []
     for repetition_ms, echo_ms in ((500, 12), (4000, 100)):
         signals = np.array([spin_echo(t, repetition_ms, echo_ms) for t in TISSUES.values()])
         fine = (0.95 * signals / signals.max())[labels] * rng.uniform(0.95, 1.0)
-        image = fine.reshape(SIDE, _OVERSAMPLING, SIDE, _OVERSAMPLING).mean((1, 3))
+        image = gaussian_filter(fine, _PARTIAL_VOLUME)
         # A magnitude image: noise in two quadrature channels makes it Rician.
-        real, imaginary = rng.normal(0, _SCANNER_NOISE, (2, SIDE, SIDE))
+        real, imaginary = rng.normal(0, _SCANNER_NOISE, (2, side, side))
         images.append(
             np.rint(np.hypot(image + real, imaginary).clip(0, 1) * 65535).astype(np.uint16)
         )

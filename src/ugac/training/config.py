@@ -24,6 +24,7 @@ from ugac.methods import method_named
 from ugac.methods.base import Preset, Size
 from ugac.nets import DiscriminatorSettings, GeneratorSettings
 from ugac.nets.discriminators import PatchGANSettings
+from ugac.training import migration
 from ugac.training.optimizer import OptimizerSettings
 from ugac.utils.errors import UgacError, listing
 from ugac.utils.settings import Settings
@@ -49,6 +50,11 @@ class DataSettings(Settings):
     slices: Literal[1, 3] = 1
     scaling_a: Scaling | None = None  # None follows the files
     scaling_b: Scaling | None = None
+
+    @property
+    def flip_axes(self) -> tuple[int, ...]:
+        """Return the axes of N×C×H×W that training flips."""
+        return (2,) * self.flip_vertical + (3,) * self.flip_horizontal
 
     def share(self, processes: int) -> int:
         """Return how many of a batch's windows each of so many processes takes."""
@@ -79,12 +85,7 @@ class RunConfig(Settings):
     data: DataSettings
     generator: GeneratorSettings
     discriminator: DiscriminatorSettings = PatchGANSettings()
-    turned_view: bool = False
-    dither: float = Field(0.0, ge=0, le=1)
-    gain_doubt: bool = False
-    contrast: Literal["free", "auto", "kept", "reversed"] = "free"
-    trial_steps: int = Field(300, ge=1, le=MAX_STEPS)
-    keep_best: bool = False
+    flip_views: bool = False  # a translation is the mean of the input's and its mirror image's
     pool: int = Field(20, ge=0, le=1000)
     loss: SerializeAsAny[Settings] = Field(default={}, validate_default=True)
     optimizer: OptimizerSettings = OptimizerSettings()
@@ -163,7 +164,9 @@ def read_settings(path: Path) -> dict[str, Any]:
     tree = read_yaml(path)
     if not isinstance(tree, dict | None):
         raise UgacError(f"{path}: holds no settings. Write one 'key: value' on each line.")
-    return flatten(tree or {})
+    return flatten(
+        migration.config_from_1(tree) if tree and migration.is_config_1(tree) else tree or {}
+    )
 
 
 def scalings(overrides: Mapping[str, Any]) -> Scalings:

@@ -52,8 +52,6 @@ PRESETS = {
         {
             "data.batch": 4,
             "data.zoom": 0.0,
-            "contrast": "free",
-            "keep_best": False,
             "optimizer.rate": 2e-4,
             "optimizer.betas": (0.9, 0.99),
             "optimizer.muon_rate": 0.0,
@@ -83,6 +81,7 @@ SIZES = {
     ),
     "full": SizeSpec(max_crop=256, epochs=400, min_steps=10_000, max_steps=200_000),
 }
+CPU_MINUTES = 15.0  # of a run that was given no length
 _MAX_SLICE_GAP_RATIO = 1.5
 
 
@@ -113,6 +112,8 @@ def resolve_config(
     values |= _method_defaults(method_name, preset_name, size_name, dataset)
     values["data.batch"] = min(values["data.batch"] * processes, MAX_BATCH)
     values = _with_preset(values, preset, method)
+    if not preset.networks:
+        values |= _from_framing(values, method, dataset)
     values = _with_overrides(values, overrides)
     for network in NETWORKS:
         if width := size.widths.get(str(values[f"{network}.kind"])):
@@ -121,6 +122,8 @@ def resolve_config(
     config = RunConfig.from_flat(values)
     if config.steps or config.minutes:
         return config
+    if device.type == "cpu" and not preset.epochs:
+        return config.model_copy(update={"minutes": CPU_MINUTES})
     return config.with_steps(_default_steps(dataset, config.data, preset, size))
 
 
@@ -145,6 +148,12 @@ def _with_preset(values: Flat, preset: PresetSpec, method: type[Method]) -> dict
     if preset.max_pool is not None:
         values["pool"] = min(values.get("pool", preset.max_pool), preset.max_pool)
     return values
+
+
+def _from_framing(values: Flat, method: type[Method], dataset: Dataset) -> dict[str, Any]:
+    """Return the method's settings for this data. It may rule out flips, but not allow more."""
+    derived = method.defaults_for_framing(dataset.framing, values["size"])
+    return {key: value for key, value in derived.items() if values.get(key) is not False}
 
 
 def _with_overrides(values: Flat, overrides: Flat) -> dict[str, Any]:

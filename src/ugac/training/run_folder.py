@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import yaml
@@ -16,14 +16,20 @@ from torch import Tensor
 from ugac.inference.model_file import MODEL_NAME, read_model
 from ugac.io.outputs import PARTIAL_SUFFIX, require_own, write_bytes, writing
 from ugac.io.tensors import read_tensors, write_tensors
+from ugac.training import migration
 from ugac.training.config import LENGTH_KEYS, RunConfig, changed_settings, read_settings
 from ugac.training.step import load_state
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
 from ugac.utils.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEPT_CHECKPOINTS = 2
+
+
+class Restored(NamedTuple):
+    step: int
+    prepared: bool  # whether the checkpoint held what the method does before its first step
 
 
 class Checkpoints:
@@ -38,15 +44,15 @@ class Checkpoints:
 
     def save(self, step: int, state: Mapping[str, Tensor]) -> None:
         path = self._folder / f"step-{step:09d}.safetensors"
-        write_tensors(path, state, {"step": step})
+        write_tensors(path, state, {"step": step, "format_version": FORMAT_VERSION})
         # A later file is a damaged one that `restore` passed over.
         kept = [file for file in self.files() if file <= path][:_KEPT_CHECKPOINTS]
         for file in self.files():
             if file not in kept:
                 file.unlink()
 
-    def restore(self, state: Mapping[str, Tensor], display: Display) -> int | None:
-        """Copy the newest intact checkpoint into `state`, and return its step; None without any."""
+    def restore(self, state: Mapping[str, Tensor], display: Display) -> Restored | None:
+        """Copy the newest intact checkpoint into `state`; return None without any."""
         files = self.files()
         for path in files:
             try:
@@ -54,10 +60,13 @@ class Checkpoints:
             except UgacError:
                 display.say(f"{path} is damaged; trying the checkpoint before it.")
                 continue
+            prepared = True
+            if "format_version" not in header:
+                stored, prepared = migration.checkpoint_from_1(stored, state)
             if _shapes(stored) != _shapes(state):
                 raise UgacError(f"{path}: belongs to another run. Remove it.")
             load_state(state, stored)
-            return header["step"]
+            return Restored(header["step"], prepared)
         if files:
             raise UgacError(
                 f"{self._folder}: every checkpoint is damaged. Restore one from a backup, "
@@ -166,7 +175,7 @@ class RunFolder:
             return None
         record = self._read_record()
         keys = {*record.asked, *overrides}
-        if planned.steps is None:  # the stored count stands for the minutes
+        if planned.steps is None and "minutes" in overrides:  # the stored count stands for them
             keys.discard("steps")
         changes = changed_settings(record.config.flat(), planned.flat(), keys)
         if digest != record.data_digest:
@@ -201,7 +210,9 @@ class RunFolder:
     def _read_record(self) -> RunRecord:
         try:
             stored = json.loads(self._record.read_bytes())
-            if stored["format_version"] != FORMAT_VERSION:
+            if stored["format_version"] == 1:
+                stored = migration.record_from_1(stored)
+            elif stored["format_version"] != FORMAT_VERSION:
                 raise UgacError(f"{self.path}: was made by a newer ugac. Upgrade ugac.")
             return RunRecord.model_validate(stored)
         except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:

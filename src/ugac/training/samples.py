@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ugac.data.normalization import DIRECTIONS, Direction
-from ugac.data.sampling import CropSampler
+from ugac.data.sampling import CropSampler, middle_slice
 from ugac.io.arrays import Pixels
 from ugac.io.sheet import heat, write_sheet
 from ugac.nets.generator import Generator
@@ -27,7 +27,7 @@ def write_samples(
     """Write a sheet, and return each direction's mean round-trip error as a share of the range."""
 
     def pictures(batch: Tensor) -> Pixels:
-        return batch.chunk(slices, 1)[slices // 2].permute(0, 2, 3, 1).cpu().numpy()
+        return middle_slice(batch, slices).permute(0, 2, 3, 1).cpu().numpy()
 
     columns, errors = [], {}
     for there, back, windows in zip(DIRECTIONS, DIRECTIONS[::-1], shown, strict=True):

@@ -10,6 +10,7 @@ from ugac.data.augmentation import warp
 from ugac.methods.base import Batch, Method, Tensors
 from ugac.training.config import RunConfig
 from ugac.training.optimizer import Optimizer
+from ugac.utils.devices import autocast
 from ugac.utils.distributed import SINGLE, Ranks
 
 
@@ -26,10 +27,6 @@ class EMA:
         sums = list(self.sums.values())
         torch._foreach_mul_(sums, decay)
         torch._foreach_add_(sums, list(self._live.values()))
-
-    def restart(self) -> None:
-        """Forget all but the live values."""
-        self.update(self.sums["mass"].new_zeros(()))
 
     def values(self) -> dict[str, Tensor]:
         mass = self.sums["mass"]
@@ -71,7 +68,7 @@ class StepInputs(NamedTuple):
     a: Tensor
     b: Tensor
     pairs: Tensor  # for each slice, A's and B's channels; empty without pairs
-    schedule: Tensor  # step, rate factor, averaging decay
+    schedule: Tensor  # progress, rate factor, averaging decay
 
 
 class TrainStep:
@@ -93,7 +90,13 @@ class TrainStep:
         }
         self.shipped = nn.ModuleDict({str(k): net for k, net in method.translators().items()})
         self.ema = EMA(self.shipped.state_dict())
-        self._statistics = [buffer for buffer in method.buffers() if buffer.is_floating_point()]
+        self._statistics = [
+            buffer
+            for layer in method.modules()
+            if isinstance(layer, nn.BatchNorm2d)
+            for buffer in layer.buffers()
+            if buffer.is_floating_point()
+        ]
         self.failures_in_a_row = torch.zeros((), device=self.device)
         self.use_compiler(None)
 
@@ -136,7 +139,7 @@ class TrainStep:
         report: Tensors = {}
         taken = []
         for phase in reversed(phases) if self.method.discriminator_first else phases:
-            with self.autocast():
+            with autocast(self.device, self.dtype):
                 if self.method.separate_passes:
                     with torch.set_grad_enabled(phase == "generators"):
                         out = self._generate(batch)
@@ -185,11 +188,6 @@ class TrainStep:
         kept = torch.where(unless, now, before).split([t.numel() for t in self._statistics])
         shaped = [new.view_as(old) for new, old in zip(kept, self._statistics, strict=True)]
         torch._foreach_copy_(self._statistics, shaped)
-
-    def autocast(self) -> torch.autocast:
-        # CUDA graphs do not allow autocast's cache of weights.
-        mixed = self.dtype != torch.float32
-        return torch.autocast(self.device.type, torch.bfloat16, mixed, cache_enabled=False)
 
 
 def copy_state(state: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -87,9 +87,14 @@ def train(
         else:
             run = stored or planned
             _describe_data(sources, dataset, run, display)
+            if run.steps is None:
+                advice = (
+                    "" if "minutes" in overrides else " --minutes or --steps sets another length."
+                )
+                display.say(f"This run will take about {run.minutes:g} minutes.{advice}")
             trainer = Trainer(run, dataset, torch_device, display, ranks)
             stack.callback(trainer.close)
-            total = run.steps or trainer.steps_in_time(time.perf_counter() - started)
+            total = trainer.set_up(folder, started)
             if not stored:
                 ranks.run_on_rank0(lambda: folder.start(run.with_steps(total), overrides, digest))
             _describe_run(trainer, total, display)
@@ -97,11 +102,6 @@ def train(
             display.say(f"Wrote {folder.model}. Look at the pictures in {folder.samples}.")
         translator = Translator(ranks.run_on_rank0(lambda: read_model(folder.model)), device)
 
-    if choice := translator.card.choice:
-        display.say(
-            f"Kept the weights of step {choice.step}, which score {choice.score:.3f} of 1 on "
-            "structure and realism."
-        )
     translator.show_warnings(display)
     return translator
 

@@ -1,10 +1,11 @@
 """The training loop: steps, logging, saving and stopping."""
 
+import math
 import signal
 import threading
-from bisect import bisect
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from datetime import timedelta
 from statistics import median
 from time import perf_counter
@@ -14,15 +15,14 @@ import torch
 from ugac.data.dataset import Dataset
 from ugac.inference.model_file import write_model
 from ugac.methods import method_named
-from ugac.methods.base import Method, NetworkSpec, Tensors
+from ugac.methods.base import Method, NetworkSpec, Preparation, Tensors
 from ugac.nets.generator import Slab
 from ugac.training.config import MAX_STEPS, RunConfig
-from ugac.training.contrast_trials import set_contrast, trial_cost, wants_trials
 from ugac.training.execution import StepRunner, pick_dtype, repays_compiling
 from ugac.training.loader import BatchLoader
-from ugac.training.model_selection import ModelSelector
 from ugac.training.run_folder import RunFolder
 from ugac.training.samples import write_samples
+from ugac.training.shipping import ModelBuilder
 from ugac.training.step import TrainStep
 from ugac.utils.devices import seed_torch
 from ugac.utils.distributed import SINGLE, Ranks
@@ -30,6 +30,10 @@ from ugac.utils.errors import Diverged, Stopped, UgacError
 from ugac.utils.progress import Display
 
 _SHEETS = 10
+_TRAINING_SHARE = 0.95  # of the time that is left; the rest is for sheets and checkpoints
+_MIN_TRAINING_SHARE = 0.25  # of `minutes`
+_CLOSING_SECONDS = 12  # for loading Python before the run, and for the check after it
+_NOMINAL_STEPS_IN_A_MINUTE = 100
 _MAX_FAILURES_IN_A_ROW = 3
 _MIN_WORK_PER_SAVE = 20  # in multiples of the time that the last save took
 
@@ -50,7 +54,6 @@ class Trainer:
 
         seed_torch(config.seed, device)
         method = build_method(config, dataset, ranks.size)
-        method.observe(self._loader.sample)
         method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         dtype = pick_dtype(config, device)
@@ -63,7 +66,9 @@ class Trainer:
             display=display,
         )
         self._totals = torch.zeros(len(runner.names), device=device)  # since the last log row
-        self._selector = ModelSelector(self._step, self._loader, dataset, config)
+        self._builder = ModelBuilder(self._step, dataset, config)
+        self._views = dataset.views(config.data.held_out, config.data.slices)
+        self._done = 0
 
     @property
     def mode(self) -> str:
@@ -86,40 +91,36 @@ class Trainer:
         self._runner.reset()
         return median(laps)
 
-    def steps_in_time(self, elapsed_seconds: float) -> int:
-        """Return how many steps fit in the run's `minutes`. The start-up takes at most half."""
-        assert self.config.minutes
-        seconds = max(60 * self.config.minutes - elapsed_seconds, 30 * self.config.minutes)
-        end = perf_counter() + seconds
-        trials = wants_trials(self.config, self._selector.validator)
-        step_seconds = self.time_step(min(seconds / 40, 10))
-        # The margin is for sheets and checkpoints.
-        budget = 0.96 * (end - perf_counter()) / step_seconds
-        steps = bisect(
-            range(1, MAX_STEPS), budget, key=lambda n: n + trials * trial_cost(self.config, n)
-        )
-        return self._ranks.run_on_rank0(lambda: max(steps, 1))
+    def set_up(self, folder: RunFolder, started: float) -> int:
+        """Restore the run or prepare the method, and return the run's number of steps.
+
+        Where that follows from `minutes`, they count from `started`, on `perf_counter`'s clock.
+        """
+        config, ranks = self.config, self._ranks
+        seconds = 60 * (config.minutes or 0)
+        step_seconds = 0 if config.steps else self.time_step(min(seconds / 100, 5))
+        self._done = ranks.run_on_rank0(lambda: self._restore_or_prepare(folder))
+        ranks.broadcast(self.state().values())
+        if config.steps:
+            return config.steps
+        left = _TRAINING_SHARE * (seconds - (perf_counter() - started)) - _CLOSING_SECONDS
+        if left < (least := _MIN_TRAINING_SHARE * seconds):
+            self._display.say("Starting took most of --minutes, so the run will take longer.")
+        return ranks.run_on_rank0(lambda: max(int(max(left, least) / step_seconds), 1))
 
     def close(self) -> None:
         self._runner.close()
 
     def state(self) -> Tensors:
         names = (f"log.{name}" for name in self._runner.names)
-        return (
-            self._step.state()
-            | self._selector.state()
-            | dict(zip(names, self._totals, strict=True))
-        )
+        return self._step.state() | dict(zip(names, self._totals, strict=True))
 
     def run(self, folder: RunFolder, steps: int) -> None:
-        """Train to step `steps`, from the folder's newest checkpoint. Only rank 0 touches it."""
+        """Train on to step `steps`. Only rank 0 touches the folder."""
         ranks = self._ranks
-        first = done = ranks.run_on_rank0(lambda: self._resume(folder))
-        ranks.broadcast(self.state().values())
-        if not done:
-            set_contrast(
-                self._runner, self._loader, self._selector, self.config, steps, self._display
-            )
+        first = done = self._done
+        if not done:  # so that a resumed run need not prepare again
+            ranks.run_on_rank0(lambda: folder.checkpoints.save(0, self.state()))
         log_steps = min(100, max(1, steps // 20))
         sheet_steps = log_steps * max(1, round(steps / log_steps / _SHEETS))
         timer, stop = Timer(done, 2 * self.config.data.share(ranks.size) * ranks.size), 0
@@ -142,11 +143,8 @@ class Trainer:
                     self._require_progress(done, steps)
                     row = self._row(done, steps, (done - 1) % log_steps + 1) | timer.row(done)
                     if ranks.is_rank0:
-                        folder.log.append(
-                            row | (self._review(folder, done, steps) if sheet_due else {})
-                        )
+                        folder.log.append(row | (self._sheet(folder, done) if sheet_due else {}))
                 if sheet_due:
-                    ranks.broadcast(self.state().values())  # the review may have gone back
                     left = timedelta(seconds=round(timer.seconds * (steps - done) / (done - first)))
                     self._display.milestone(f"Step {done} of {steps}, {left} left.")
                 interval = 0 if sheet_due else self.config.runtime.checkpoint_seconds
@@ -163,26 +161,32 @@ class Trainer:
                 stop,
             )
 
-    def _resume(self, folder: RunFolder) -> int:
-        done = folder.checkpoints.restore(self.state(), self._display)
-        if done is None:
-            if folder.model.exists():
-                raise UgacError(
-                    f"{folder.path}: its checkpoints are gone, so it cannot resume. "
-                    "Restore them, or choose another --out."
-                )
-            done = 0
-        else:
-            self._display.say(f"Resuming from step {done}.")
+    def _restore_or_prepare(self, folder: RunFolder) -> int:
+        restored = folder.checkpoints.restore(self.state(), self._display)
+        if restored:
+            self._display.say(f"Resuming from step {restored.step}.")
+        elif folder.model.exists():
+            raise UgacError(
+                f"{folder.path}: its checkpoints are gone, so it cannot resume. "
+                "Restore them, or choose another --out."
+            )
+        if not (restored and restored.prepared):
+            config, step = self.config, self._step
+            # Not the measured number, or the same settings could give another model.
+            steps = config.minutes * _NOMINAL_STEPS_IN_A_MINUTE if config.minutes else config.steps
+            seed_torch(config.seed, self._device)
+            samplers = self._loader.samplers
+            step.method.prepare(
+                Preparation(samplers, math.ceil(steps or 1), step.dtype, self._display)
+            )
+        done = restored.step if restored else 0
         folder.log.rewind(done)
         return done
 
-    def _review(self, folder: RunFolder, done: int, steps: int) -> dict[str, float]:
-        nets, path = self._selector.averaged(), folder.samples / f"step-{done:09d}.png"
-        row = write_samples(
-            path, nets, self._loader.validation, self.config.data.slices, self._device
-        )
-        return row | self._selector.review(nets, done, steps, self._display)
+    def _sheet(self, folder: RunFolder, done: int) -> dict[str, float]:
+        path, nets = folder.samples / f"step-{done:09d}.png", self._builder.generators()
+        shown = [self._views[f"held_out_{name}"] for name in "ab"]
+        return write_samples(path, nets, shown, self.config.data.slices, self._device)
 
     def _require_progress(self, done: int, steps: int) -> None:
         failures = int(self._step.failures_in_a_row)
@@ -209,7 +213,7 @@ class Trainer:
         """Write a checkpoint and the model, unless the state may be on its way to diverging."""
         if done == 0 or (self._step.failures_in_a_row > 0 and done < steps):
             return False
-        model = self._selector.model(done, steps)
+        model = self._builder.model(done, steps)
         folder.checkpoints.save(done, self.state())
         write_model(folder.model, model)
         return True
@@ -286,6 +290,9 @@ def build_method(config: RunConfig, dataset: Dataset, processes: int = 1) -> Met
         discriminator=config.discriminator,
         crop=data.crop,
         batch=data.share(processes),
+        framing=replace(
+            dataset.framing, flip_vertical=data.flip_vertical, flip_horizontal=data.flip_horizontal
+        ),
         quantitative=(a.quantitative, b.quantitative),
     )
     return method_named(config.method)(spec, config.loss)

@@ -42,3 +42,9 @@ def native_dtype(device: torch.device) -> torch.dtype:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Compute in `dtype`. CUDA graphs allow no cache of weights."""
+    mixed = dtype != torch.float32
+    return torch.autocast(device.type, torch.bfloat16, mixed, cache_enabled=False)

@@ -1,0 +1,86 @@
+"""From a run's state to its model: the EMA weights, and what they must remember of the data."""
+
+import copy
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+import torch
+from torch.optim.swa_utils import update_bn
+
+from ugac.data.dataset import Dataset, DomainImages
+from ugac.data.fingerprints import fingerprints
+from ugac.data.normalization import DIRECTIONS, Direction
+from ugac.data.sampling import ImageSlices
+from ugac.inference.model_file import Model, ModelCard
+from ugac.inference.ood import OodDetector
+from ugac.io.arrays import Converted, spread
+from ugac.nets.generator import Generator
+from ugac.training.checks import find_faults
+from ugac.training.config import RunConfig
+from ugac.training.step import TrainStep
+
+_MAX_IMAGES = 256
+_NORMALIZING_WINDOWS = 32
+
+
+class ModelBuilder:
+    def __init__(self, step: TrainStep, dataset: Dataset, config: RunConfig) -> None:
+        self._step, self._dataset, self._config = step, dataset, config
+        data = config.data
+        fitted = (OodDetector.fit(_scaled(side), data.crop) for side in (dataset.a, dataset.b))
+        self._detectors = {
+            name: each for name, each in zip(DIRECTIONS, fitted, strict=True) if each
+        }
+        parts = [part for split in dataset.splits(data.held_out) for part in split.training]
+        for half in np.s_[: dataset.a.domain.channels], np.s_[dataset.a.domain.channels :]:
+            parts += [_channels(pair, half) for pair in dataset.pairs]
+        self._fingerprints = torch.cat([fingerprints(*part) for part in parts])
+
+    def generators(self) -> dict[Direction, Generator]:
+        """Return copies of the generators with their EMA weights."""
+        step, data = self._step, self._config.data
+        shipped = copy.deepcopy(step.shipped).eval()
+        shipped.load_state_dict(step.ema.values(), strict=False)
+        nets = {name: cast(Generator, shipped[name]) for name in step.method.translators()}
+        if nets["a_to_b"].mixes_batch:
+            # Batch norm's running statistics mix in identity passes, which read the other domain.
+            samplers = self._dataset.samplers(data.held_out, data.slices, data.crop)
+            for net, name in zip(nets.values(), "ab", strict=False):
+                windows = torch.cat(list(samplers[name].spread(_NORMALIZING_WINDOWS)))
+                update_bn(windows.split(data.batch), net, step.device)
+        return nets
+
+    def model(self, done: int, steps: int) -> Model:
+        """Return the model after `done` steps. A finished one is checked for a wrong mapping."""
+        config, dataset, data = self._config, self._dataset, self._config.data
+        nets, faults = self.generators(), []
+        if done == steps:
+            views = dataset.views(data.held_out, data.slices)
+            faults = find_faults(nets, views, dataset.framing, data.slices, self._step.device)
+            faults += self._step.method.doubts()
+        card = ModelCard(
+            method=config.method,
+            generator=config.generator,
+            slices=data.slices,
+            swapped=config.swap,
+            heads=self._step.method.heads,
+            flip_axes=data.flip_axes if config.flip_views else (),
+            directions=tuple(nets),
+            a=dataset.a.domain,
+            b=dataset.b.domain,
+            steps_done=done,
+            steps_planned=steps,
+            faults=tuple(faults),
+        )
+        detectors = {name: each for name, each in self._detectors.items() if name in nets}
+        return Model(card, nets, detectors, fingerprints={"training": self._fingerprints})
+
+
+def _channels(part: ImageSlices, which: slice) -> ImageSlices:
+    return ImageSlices(Converted(part.image, lambda pixels: pixels[..., which]), part.slices)
+
+
+def _scaled(side: DomainImages) -> Sequence[ImageSlices]:
+    parts = (side.parts[index] for index in spread(len(side.parts), _MAX_IMAGES))
+    return [ImageSlices(Converted(part.image, side.domain.scale), part.slices) for part in parts]
