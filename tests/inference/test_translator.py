@@ -94,12 +94,12 @@ def test_tiles_of_half_blank_half_texture_equal_the_whole(settings, shape, toler
     generator.register_forward_hook(lambda *_: tiles.append(1))
     pixels = np.random.default_rng(0).random((1, *shape, 1), np.float32)
     pixels[:, :, :200] = 0
-    tta = TestTimeAugmentation(passes=3, dropout=settings.kind == "cascade")
+    tta = TestTimeAugmentation(passes=5, dropout=settings.kind == "cascade")
     uncertainty = Uncertainty((-9, 9), with_cues=settings.kind == "local")
     whole, tiled = (
         TiledPredictor(generator, tta, uncertainty, side)(pixels) for side in (4096, 16)
     )
-    assert len(tiles) > 12
+    assert len(tiles) > 18
     for name, values in whole.present().items():
         np.testing.assert_allclose(
             getattr(tiled, name), values, atol=2e-3 if name == "cues" else tolerance

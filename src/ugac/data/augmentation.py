@@ -14,6 +14,11 @@ def per_image(images: Tensor) -> Tensor:
     return torch.rand(len(images), 1, 1, 1, device=images.device)
 
 
+def flip_axes(horizontal: bool, vertical: bool) -> tuple[int, ...]:
+    """Return the axes of N×C×H×W that those flips reverse."""
+    return (2,) * vertical + (3,) * horizontal
+
+
 def mirror(images: Tensor, horizontal: bool, vertical: bool) -> Tensor:
     for axis, wanted in ((3, horizontal), (2, vertical)):
         if wanted:

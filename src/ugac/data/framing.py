@@ -14,11 +14,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ugac.data.augmentation import flip_axes
 from ugac.data.foreground import border_of, outlines
-from ugac.data.sampling import CropSampler, ImageSlices, Scale
+from ugac.data.sampling import CROP_MULTIPLE, MIN_CROP, CropSampler, ImageSlices, Scale
 
-MIN_SIDE = 32
-SIDE_MULTIPLE = 16
 _MAX_OBJECT_SIDE = 1024  # a larger image counts as a texture
 _TEXTURE_SIDE = 256
 _COARSE_SIDES = 64, 128  # the usual and the largest
@@ -41,7 +40,7 @@ class Framing:
         longer = max(median_low(map(max, each)) for each in shapes)
         shorter = min(median_low(map(min, each)) for each in shapes)
         if longer <= _MAX_OBJECT_SIDE:
-            side = _rounded(longer + SIDE_MULTIPLE - 1)
+            side = _rounded(longer + CROP_MULTIPLE - 1)
             samplers = (CropSampler(parts, side, scale, centred=True) for parts, scale in domains)
             views = [
                 torch.cat([shrink(x, _COARSE_SIDES[0]) for x in sampler.spread(_INSPECTED)])
@@ -56,7 +55,7 @@ class Framing:
     @property
     def flip_axes(self) -> tuple[int, ...]:
         """Return the axes of N×C×H×W that may be flipped."""
-        return (2,) * self.flip_vertical + (3,) * self.flip_horizontal
+        return flip_axes(self.flip_horizontal, self.flip_vertical)
 
 
 def shrink(images: Tensor, side: int) -> Tensor:
@@ -69,7 +68,7 @@ def shrink(images: Tensor, side: int) -> Tensor:
 
 
 def _rounded(side: float) -> int:
-    return max(int(side) // SIDE_MULTIPLE * SIDE_MULTIPLE, MIN_SIDE)
+    return max(int(side) // CROP_MULTIPLE * CROP_MULTIPLE, MIN_CROP)
 
 
 def _coarse_side(side: int, masks: Sequence[Tensor]) -> int:

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from ugac.io.arrays import ALL, Array, Pixels, as_planes, slab, spread
 
+MIN_CROP = 32  # below this the discriminator has no patch to score
+CROP_MULTIPLE = 16  # the largest stride of any generator
 _MAX_DRAWS = 100
 _MIN_SPREAD = 16
 _PIXELS_AT_ONCE = 2**19

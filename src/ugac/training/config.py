@@ -19,6 +19,7 @@ from torch import Tensor
 from ugac.data.augmentation import augment
 from ugac.data.dataset import Scalings
 from ugac.data.normalization import Scaling
+from ugac.data.sampling import CROP_MULTIPLE, MIN_CROP
 from ugac.io.yaml_file import read_yaml
 from ugac.methods import method_named
 from ugac.methods.base import Preset, Size
@@ -29,8 +30,6 @@ from ugac.training.optimizer import OptimizerSettings
 from ugac.utils.errors import UgacError, listing
 from ugac.utils.settings import Settings
 
-MIN_CROP = 32  # below this the discriminator has no patch to score
-CROP_MULTIPLE = 16  # the largest stride of any generator
 MAX_BATCH = 1024
 MAX_STEPS = 10**8
 LENGTH_KEYS = {"steps", "minutes"}
@@ -50,11 +49,6 @@ class DataSettings(Settings):
     slices: Literal[1, 3] = 1
     scaling_a: Scaling | None = None  # None follows the files
     scaling_b: Scaling | None = None
-
-    @property
-    def flip_axes(self) -> tuple[int, ...]:
-        """Return the axes of N×C×H×W that training flips."""
-        return (2,) * self.flip_vertical + (3,) * self.flip_horizontal
 
     def share(self, processes: int) -> int:
         """Return how many of a batch's windows each of so many processes takes."""

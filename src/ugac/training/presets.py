@@ -9,12 +9,11 @@ from typing import Any
 import torch
 
 from ugac.data.dataset import Dataset
+from ugac.data.sampling import CROP_MULTIPLE, MIN_CROP
 from ugac.methods import method_named
 from ugac.methods.base import Method, Preset, Size
 from ugac.training.config import (
-    CROP_MULTIPLE,
     MAX_BATCH,
-    MIN_CROP,
     NETWORKS,
     DataSettings,
     RunConfig,

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.optim.swa_utils import update_bn
 
+from ugac.data.augmentation import flip_axes
 from ugac.data.dataset import Dataset, DomainImages
 from ugac.data.fingerprints import fingerprints
 from ugac.data.normalization import DIRECTIONS, Direction
@@ -59,13 +60,14 @@ class ModelBuilder:
             views = dataset.views(data.held_out, data.slices)
             faults = find_faults(nets, views, dataset.framing, data.slices, self._step.device)
             faults += self._step.method.doubts()
+        flips = flip_axes(data.flip_horizontal, data.flip_vertical)
         card = ModelCard(
             method=config.method,
             generator=config.generator,
             slices=data.slices,
             swapped=config.swap,
             heads=self._step.method.heads,
-            flip_axes=data.flip_axes if config.flip_views else (),
+            flip_axes=flips if config.flip_views else (),
             directions=tuple(nets),
             a=dataset.a.domain,
             b=dataset.b.domain,

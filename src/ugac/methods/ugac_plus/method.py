@@ -26,7 +26,7 @@ from ugac.data.degradation import (
     signal_spectrum,
 )
 from ugac.data.framing import Framing, shrink
-from ugac.data.sampling import middle_slice
+from ugac.data.sampling import CROP_MULTIPLE, middle_slice
 from ugac.methods.base import (
     Batch,
     BidirectionalMethod,
@@ -136,7 +136,9 @@ class UgacPlus(BidirectionalMethod):
         """An object's generator sees about half of it, and learns on windows that large."""
         levels = 2 if framing.side < 96 else 3 if framing.side < 192 or not framing.objects else 4
         widths, blocks = _NETWORKS[size][levels]
-        crop = max(framing.side // (2 if framing.objects else 4) // 16 * 16, 64)
+        crop = max(
+            framing.side // (2 if framing.objects else 4) // CROP_MULTIPLE * CROP_MULTIPLE, 64
+        )
         values = {
             "generator.widths": widths,
             "generator.blocks": blocks,
