@@ -15,20 +15,18 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TASKS = {"demo": ("[viewer,onnx]", ["ugac", "demo"]), "test": ("[dev]", ["pytest"])}
-# The release that the tests and the published figures use. The package itself takes any from 2.11.
-TORCH = "torch==2.13.0"
 
 
 def main(task="", *arguments):
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("ugac needs Python 3.11 or newer.")
+    if sys.version_info < (3, 14):  # noqa: UP036
+        sys.exit("ugac needs Python 3.14 or newer.")
     if task not in TASKS:
         sys.exit(__doc__)
     extras, module = TASKS[task]
     if not shutil.which("pip", path=PYTHON.parent):
         venv.create(ENVIRONMENT, with_pip=True)
     print(f"Installing into {ENVIRONMENT}.", flush=True)
-    install = [PYTHON, "-m", "pip", "install", "--quiet", TORCH, "--editable", f".{extras}"]
+    install = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", f".{extras}"]
     where = ROOT if task == "test" else None
     sys.exit(
         subprocess.call(install, cwd=ROOT)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_low
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -39,7 +39,6 @@ _AIR = -1100, -900  # Hounsfield units
 _LAST_LABEL = 32
 _QUANTITATIVE = ("PT", "NM", "RTDOSE")
 
-T = TypeVar("T")
 
 _MODALITIES: dict[Scaling, str] = {"hounsfield": "CT", "per_image": "MR"}
 _KINDS: dict[Scaling, str] = {"hounsfield": "CT", "labels": "labels"}
@@ -282,7 +281,7 @@ class ImageStats:
             _filled(image.pixels),
         )
 
-    def overlays(self, other: "ImageStats") -> bool:
+    def overlays(self, other: ImageStats) -> bool:
         """Tell whether two images lie in one place, as far as their files say."""
         return not self.grid or not other.grid or self.grid.overlays(other.grid)
 
@@ -400,7 +399,7 @@ def _range(all_stats: Sequence[ImageStats], scaling: Scaling, dtype: str) -> tup
     return min(p.extremes[0] for p in all_stats), max(p.extremes[1] for p in all_stats)
 
 
-def _most_common(values: Iterable[T]) -> T:
+def _most_common[T](values: Iterable[T]) -> T:
     return Counter(values).most_common(1)[0][0]
 
 

@@ -38,7 +38,7 @@ class SliceId(NamedTuple):
     def __str__(self) -> str:
         return self.file.as_posix() if self.z is None else f"{self.file.as_posix()}#{self.z}"
 
-    def within(self, folder: Path) -> "SliceId":
+    def within(self, folder: Path) -> SliceId:
         return SliceId(relative_name(self.file, folder), self.z)
 
     @property
@@ -80,7 +80,7 @@ class EvalImages:
             files[slice_id.file.as_posix()].append(index)
         return files
 
-    def subset(self, indices: Sequence[int]) -> "EvalImages":
+    def subset(self, indices: Sequence[int]) -> EvalImages:
         images, ids = [self.images[i] for i in indices], [self.ids[i] for i in indices]
         return EvalImages(self.domain, images, ids)
 

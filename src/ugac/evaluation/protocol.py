@@ -52,7 +52,7 @@ class LabelTask:
     in_targets: bool
     pairs: EvalSet | None
 
-    def swapped(self) -> "LabelTask":
+    def swapped(self) -> LabelTask:
         return LabelTask(self.palette, not self.in_targets, self.pairs and self.pairs.swapped())
 
     def attach(self, evaluator: Evaluator, device: torch.device) -> Evaluator:
@@ -146,5 +146,5 @@ def write_metrics(folder: Path, command: str, metrics: Mapping[str, Any]) -> dic
 def _author(folder: Path) -> object:
     try:
         return json.loads((folder / METRICS).read_bytes())["written_by"]
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return None

@@ -95,7 +95,7 @@ class Scores(Settings):
     robustness: dict[str, Robustness]
     realism: Realism | None
     behaviour: Behaviour
-    opposite: "Scores | None" = None  # the other direction, for the label scores that it has
+    opposite: Scores | None = None  # the other direction, for the label scores that it has
     per_image: list[dict[str, float | None]] = Field(exclude=True, repr=False)
 
     def value(

@@ -2,16 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
-
-T = TypeVar("T", covariant=True)
-U = TypeVar("U")
 
 IMAGE_MAPS = "image", "lower", "upper"  # these have the target's channels; σ and its parts have one
 
 
 @dataclass(frozen=True)
-class Maps(Generic[T]):
+class Maps[T]:
     """A translation, and what is known of its error, as tensors or arrays. See `Prediction`."""
 
     image: T
@@ -27,12 +23,12 @@ class Maps(Generic[T]):
     def present(self) -> dict[str, T]:
         return {name: values for name, values in vars(self).items() if values is not None}
 
-    def apply(self, function: Callable[[T], U]) -> "Maps[U]":
+    def apply[U](self, function: Callable[[T], U]) -> Maps[U]:
         return self.apply_named(lambda _, values: function(values))
 
-    def apply_named(self, function: Callable[[str, T], U]) -> "Maps[U]":
+    def apply_named[U](self, function: Callable[[str, T], U]) -> Maps[U]:
         return Maps(**{name: function(name, values) for name, values in self.present().items()})
 
-    def outputs(self) -> "Maps[T]":
+    def outputs(self) -> Maps[T]:
         """Keep the maps that go into files."""
         return Maps(self.image, self.sigma, lower=self.lower, upper=self.upper)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError
@@ -27,7 +27,6 @@ MODEL_NAME = "model.safetensors"
 _DROPOUT_PASSES = 50  # the paper's
 _MAX_PASSES = 1000
 
-Record = TypeVar("Record", OodDetector, ErrorModel)
 
 # A path object keeps only one of the slashes.
 _HUB_PREFIX = re.compile(r"hf:/+")
@@ -189,7 +188,7 @@ def _group(tensors: Mapping[str, Tensor], name: str) -> dict[str, Tensor]:
     return {k.removeprefix(f"{name}."): t for k, t in tensors.items() if k.startswith(f"{name}.")}
 
 
-def _records(
+def _records[Record: (OodDetector, ErrorModel)](
     kind: type[Record], tensors: Mapping[str, Tensor], name: str
 ) -> dict[Direction, Record]:
     return {d: kind(**group) for d in DIRECTIONS if (group := _group(tensors, f"{name}.{d}"))}

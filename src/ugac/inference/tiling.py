@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product, zip_longest
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,8 +26,6 @@ Area = tuple[slice, slice]  # rows and columns
 
 _PIXELS_IN_A_BATCH = 2**18
 _MAX_HALVINGS = 3
-
-Whole = TypeVar("Whole", bound=Writable)
 
 
 class Tile(NamedTuple):
@@ -111,7 +109,7 @@ class TiledPredictor:
         """Return the maps of N×H×W×C images, in memory."""
         return self.predict(images, lambda maps: maps, np.empty)
 
-    def predict(
+    def predict[Whole: Writable](
         self,
         source: Array,
         convert: Callable[[Maps[Pixels]], Maps[Pixels]],

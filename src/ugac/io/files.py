@@ -38,7 +38,7 @@ def read_image(path: Path, parts: Sequence[Path] = ()) -> Image:
             image = replace(image, pixels=whole(pixels))
         if pixels.dtype.kind == "f":
             check_finite(np.array(extremes(image.pixels)))
-    except (UgacError, MemoryError):
+    except UgacError, MemoryError:
         raise
     except Exception as error:  # decoders raise many types on a damaged file
         raise unreadable(error) from error

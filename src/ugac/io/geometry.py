@@ -40,7 +40,7 @@ class Grid:
     spacing_mm: tuple[float, float, float]  # of slices, rows and columns
     corners_mm: tuple[float, ...]  # the first voxel, and the last one along each axis
 
-    def overlays(self, other: "Grid") -> bool:
+    def overlays(self, other: Grid) -> bool:
         distances = np.subtract(self.corners_mm, other.corners_mm)
         return bool(np.abs(distances).max() <= min(self.spacing_mm) / 2)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,8 +16,6 @@ from ugac.utils.errors import UgacError
 
 # One may translate a slide for hours while the others wait. A dead peer is noticed sooner.
 _TIMEOUT = timedelta(days=1)
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Ranks:
         """Tell whether this is the one process that writes files and messages."""
         return self.rank == 0
 
-    def run_on_rank0(self, work: Callable[[], T]) -> T:
+    def run_on_rank0[T](self, work: Callable[[], T]) -> T:
         """Run `work` on rank 0, and give every rank its result, or its error."""
         if self.size == 1:
             return work()
@@ -48,7 +46,7 @@ class Ranks:
             raise outcome[0]
         return outcome[0]
 
-    def all_gather(self, value: T) -> list[T]:
+    def all_gather[T](self, value: T) -> list[T]:
         """Return every process's value, by rank."""
         values = [value] * self.size
         if self.size > 1:

@@ -38,7 +38,7 @@ class Viewport:
     level: int = 0
 
     @property
-    def undamaged(self) -> "Viewport":
+    def undamaged(self) -> Viewport:
         return Viewport(self.z, self.top, self.left)
 
 

@@ -38,7 +38,7 @@ class Frame:
         assert self.orientation
         return np.cross(self.orientation[:3], self.orientation[3:])
 
-    def parallel_to(self, other: "Frame") -> bool:
+    def parallel_to(self, other: Frame) -> bool:
         """Tell whether both frames have a place, and the same rows and columns but for rounding."""
         if not (self.position and self.orientation and other.position and other.orientation):
             return False

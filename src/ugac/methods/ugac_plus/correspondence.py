@@ -53,10 +53,10 @@ class Coarse(NamedTuple):
     masks: Tensor
 
     @classmethod
-    def of(cls, images: Tensor, framing: Framing) -> "Coarse":
+    def of(cls, images: Tensor, framing: Framing) -> Coarse:
         return cls(images, outlines(images) if framing.objects else torch.ones_like(images[:, :1]))
 
-    def part(self, which: slice) -> "Coarse":
+    def part(self, which: slice) -> Coarse:
         return Coarse(self.images[which], self.masks[which])
 
 

@@ -294,7 +294,7 @@ class UgacPlus(BidirectionalMethod):
             for name in "ab"
         }
 
-    def _domain(self, name: str) -> "_Domain":
+    def _domain(self, name: str) -> _Domain:
         return cast(_Domain, self.domains[name])
 
     @torch.no_grad()
