@@ -5,7 +5,7 @@ import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -61,6 +61,29 @@ class Converted:
 
     def _probe(self) -> Pixels:
         return self.convert(np.zeros((1, 1, 1, self.source.shape[3]), self.source.dtype))
+
+
+@dataclass(frozen=True)
+class Frames:
+    """The volumes of a 4-D series. Read as one array, they are its channels."""
+
+    parts: Sequence[Array]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        *sides, channels = self.parts[0].shape
+        return (*sides, channels * len(self.parts))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.parts[0].dtype
+
+    def __getitem__(self, region: Region) -> Pixels:
+        return np.concatenate([part[region] for part in self.parts], axis=3)
+
+
+def frames_of(array: Array) -> Sequence[Array]:
+    return array.parts if isinstance(array, Frames) else [array]
 
 
 def whole(array: Array) -> Pixels:

@@ -1,48 +1,88 @@
 """Pixels together with what is needed to write their translation back."""
 
 import math
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
 
-from ugac.io.arrays import Array, Pixels
+from ugac.io.arrays import Array, Pixels, frames_of
 from ugac.io.geometry import Grid
 from ugac.utils.errors import UgacError
 
 MAX_PIXELS = 2**36  # of a file that is streamed; twice the largest slides
 MAX_PIXELS_AT_ONCE = 2**30  # of what must be decoded in one piece
 MAX_CHANNELS = 64
+SOFTWARE = f"ugac {version('ugac')}"
 
-# What a written file holds. Scans, which leave their folders for a viewer, say so in their header.
 Content = Literal[
     "translation", "lower bound", "upper bound", "calibrated sigma", "uncalibrated sigma"
 ]
 
 
+@dataclass(frozen=True)
+class Output:
+    """What a written file holds. Files leave their folders, so their headers say it too."""
+
+    content: Content = "translation"
+    modality: str | None = None  # the target domain's
+    model: str = ""  # the name of the model that made it
+    no_data: Array | None = None  # the source's, to be marked again
+
+    @property
+    def is_sigma(self) -> bool:
+        return self.content.endswith("sigma")
+
+    @property
+    def description(self) -> str:
+        """Return one line of ASCII that no format's header takes for syntax."""
+        model = (
+            f", model {re.sub(r'[^A-Za-z0-9 ._:/@()+-]', '_', self.model)}" if self.model else ""
+        )
+        return f"Synthetic {self.content}, {SOFTWARE}{model}"
+
+
 class Writer(Protocol):
-    """Writes new pixels with a file's format and geometry, to `stem` plus a fitting suffix."""
+    """Writes new pixels with a file's format and geometry."""
+
+    def write(self, stem: Path, pixels: Array, output: Output) -> None:
+        """Write to `stem` plus a fitting suffix, or a series into the folder `stem`."""
 
     def write_image(
         self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
-    ) -> None: ...
+    ) -> None:
+        self.write(stem, pixels, Output(content, modality))
 
-    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None: ...
+    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
+        self.write(stem, pixels, Output(content))
 
     def sigma_files(self, stem: Path) -> list[Path]: ...
 
 
 @dataclass(frozen=True)
 class Image:
-    """D×H×W×C pixels in the file's units, upright; a scan's axes follow the patient's."""
+    """D×H×W×C finite pixels in the file's units, upright; a scan's axes follow the patient's."""
 
     pixels: Array
     format: str
     writer: Writer
     grid: Grid | None = None
-    modality: str | None = None  # DICOM's code; "" for a NIfTI file, which names none
+    modality: str | None = None  # DICOM's code; "" for a scan whose format names none
     subject: str | None = None  # a hash of DICOM's patient ID
+    no_data: Array | None = None  # D×H×W×1, true where transparent, NaN or padding; None if nowhere
+    colour: bool = False  # the channels are red, green and blue, not separate measurements
+    pixel_size_um: tuple[float, float] | None = None  # of a microscope image's rows and columns
+    levels: int = 1  # of the file's pyramid
+    warnings: tuple[str, ...] = ()  # each the rest of a sentence that starts with the file's name
+
+    def frames(self) -> list[Image]:
+        """Return each volume of a 4-D series, which `pixels` shows as channels; else the image."""
+        parts = frames_of(self.pixels)
+        masks = [None] * len(parts) if self.no_data is None else frames_of(self.no_data)
+        return [replace(self, pixels=p, no_data=m) for p, m in zip(parts, masks, strict=True)]
 
 
 def check_size(shape: tuple[int, ...], max_pixels: int = MAX_PIXELS_AT_ONCE) -> None:

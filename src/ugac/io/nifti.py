@@ -13,7 +13,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from ugac.io.arrays import Array, allocate, bands, rearranged, stored
 from ugac.io.geometry import Axes
-from ugac.io.image import MAX_PIXELS, Content, Image, as_numbers, check_size
+from ugac.io.image import MAX_PIXELS, Content, Image, Output, Writer, as_numbers, check_size
 from ugac.io.outputs import replacing
 from ugac.io.paths import suffix_of, with_suffix
 from ugac.utils.errors import CUT_SHORT, UgacError
@@ -72,18 +72,13 @@ def _read(path: Path, file: Any, ratio: int) -> Image:
 
 
 @dataclass(frozen=True)
-class NiftiWriter:
+class NiftiWriter(Writer):
     header: Any
     axes: Axes
     suffix: str
 
-    def write_image(
-        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
-    ) -> None:
-        self._write(stem, pixels, content)
-
-    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
-        self._write(stem, pixels, content)
+    def write(self, stem: Path, pixels: Array, output: Output) -> None:
+        self._write(stem, pixels, output.content)
 
     def sigma_files(self, stem: Path) -> list[Path]:
         return [with_suffix(stem, self.suffix)]

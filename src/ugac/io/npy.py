@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ugac.io.arrays import Array, Converted, DiskArray, Pixels, in_file_order, rearranged
-from ugac.io.image import MAX_PIXELS, Content, Image, as_numbers, check_size
+from ugac.io.image import MAX_PIXELS, Image, Output, Writer, as_numbers, check_size
 from ugac.io.outputs import replacing
 from ugac.io.paths import with_suffix
 from ugac.utils.errors import UgacError
@@ -39,17 +39,12 @@ def _three_axes(shape: tuple[int, ...]) -> str:
 
 
 @dataclass(frozen=True)
-class NumpyWriter:
+class NumpyWriter(Writer):
     axes: str
 
-    def write_image(
-        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
-    ) -> None:
-        wanted = "C" not in self.axes and pixels.shape[3] > 1
-        self._write(stem, pixels, f"{self.axes}C" if wanted else self.axes)
-
-    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
-        self._write(stem, pixels, self.axes.replace("C", ""))
+    def write(self, stem: Path, pixels: Array, output: Output) -> None:
+        axes = self.axes.replace("C", "") if output.is_sigma else self.axes
+        self._write(stem, pixels, f"{axes}C" if "C" not in axes and pixels.shape[3] > 1 else axes)
 
     def sigma_files(self, stem: Path) -> list[Path]:
         return [with_suffix(stem, ".npy")]

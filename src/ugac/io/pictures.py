@@ -25,7 +25,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from ugac.io.arrays import Array, Pixels, whole
 from ugac.io.geometry import Resolution, upright, upright_resolution
-from ugac.io.image import Content, Image, check_size, over_black
+from ugac.io.image import Image, Output, Writer, check_size, over_black
 from ugac.io.outputs import write_bytes
 from ugac.io.paths import FORMATS, suffix_of, with_suffix
 from ugac.io.tiff import TiffWriter
@@ -68,7 +68,7 @@ def read(path: Path) -> Image:
     if pixels.shape[2] in (2, 4):
         pixels = over_black(pixels[..., :-1], pixels[..., -1])
     writer = PictureWriter(suffix_of(path), upright_resolution(x, y, orientation))
-    return Image(upright(pixels[None], orientation), name, writer)
+    return Image(upright(pixels[None], orientation), name, writer, colour=pixels.shape[2] == 3)
 
 
 def _decoded(file: ImageFile) -> Pixels:
@@ -85,19 +85,17 @@ def _decoded(file: ImageFile) -> Pixels:
 
 
 @dataclass(frozen=True)
-class PictureWriter:
+class PictureWriter(Writer):
     """Keeps the source's format where that holds the pixels exactly, and else takes PNG or TIFF."""
 
     suffix: str
     dpi: Resolution = None
 
-    def write_image(
-        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
-    ) -> None:
+    def write(self, stem: Path, pixels: Array, output: Output) -> None:
         kind = pixels.dtype.name, pixels.shape[3]
         name, kinds = _LOSSLESS.get(self.suffix.lower(), ("", set()))
         if kind[0] not in ("uint8", "uint16") or kind[1] not in (1, 3):
-            self._tiff.write_image(stem, pixels, modality)
+            self._tiff.write(stem, pixels, output)
         elif kind in kinds:
             picture, file = whole(pixels)[0], io.BytesIO()
             options = {"lossless": True} | ({"dpi": self.dpi} if self.dpi else {})
@@ -108,9 +106,6 @@ class PictureWriter:
         else:
             suffix = self.suffix if self.suffix.lower() == ".png" else ".png"
             write_png(with_suffix(stem, suffix), whole(pixels)[0], self.dpi)
-
-    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
-        self._tiff.write_sigma(stem, pixels, content)
 
     def sigma_files(self, stem: Path) -> list[Path]:
         return self._tiff.sigma_files(stem)

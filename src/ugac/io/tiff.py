@@ -28,7 +28,15 @@ from ugac.io.arrays import (
     rearranged,
 )
 from ugac.io.geometry import Resolution, upright, upright_resolution
-from ugac.io.image import MAX_PIXELS, Content, Image, as_numbers, check_size, over_black
+from ugac.io.image import (
+    MAX_PIXELS,
+    Image,
+    Output,
+    Writer,
+    as_numbers,
+    check_size,
+    over_black,
+)
 from ugac.io.npy import MAX_UNNAMED_CHANNELS
 from ugac.io.outputs import replacing
 from ugac.io.paths import suffix_of, with_suffix
@@ -219,7 +227,7 @@ class _Shown:
 
 
 @dataclass(frozen=True)
-class TiffWriter:
+class TiffWriter(Writer):
     suffix: str = ".tif"
     resolution: Resolution = None
     resolution_unit: int = 2  # TIFF's code: 1 for none, 2 for the inch, 3 for the centimetre
@@ -229,13 +237,8 @@ class TiffWriter:
     tiled: bool = False
     compressed: bool = False
 
-    def write_image(
-        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
-    ) -> None:
-        self._write(with_suffix(stem, self.suffix), pixels)
-
-    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
-        self._write(self.sigma_files(stem)[0], pixels)
+    def write(self, stem: Path, pixels: Array, output: Output) -> None:
+        self._write(with_suffix(stem, ".tif" if output.is_sigma else self.suffix), pixels)
 
     def sigma_files(self, stem: Path) -> list[Path]:
         return [with_suffix(stem, ".tif")]

@@ -15,7 +15,7 @@ from pydicom.valuerep import format_number_as_ds
 from ugac.io.arrays import Array, Pixels, extremes, rearranged, slices, stored
 from ugac.io.dicom.series import Frame, group, whole_number
 from ugac.io.geometry import Axes
-from ugac.io.image import Content
+from ugac.io.image import Content, Output, Writer
 from ugac.io.outputs import replacing, writing
 from ugac.io.paths import suffix_of, with_suffix
 from ugac.io.tiff import TiffWriter
@@ -159,13 +159,19 @@ def decimals(numbers: Sequence[float]) -> list[str]:
     return [format_number_as_ds(float(number)) for number in numbers]
 
 
-class DicomWriter:
+class DicomWriter(Writer):
     def __init__(
         self, templates: Sequence[Template], axes: Axes, *, series: bool, placed: bool
     ) -> None:
         self._templates, self._axes, self._series = templates, axes, series
         self._placed = placed and all(frame.spacing for t in templates for frame in t.frames)
         self._derived: list[Dataset] = []  # the image's headers, to which σ refers
+
+    def write(self, stem: Path, pixels: Array, output: Output) -> None:
+        if output.is_sigma:
+            self.write_sigma(stem, pixels, output.content)
+        else:
+            self.write_image(stem, pixels, output.modality, output.content)
 
     def write_image(
         self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
