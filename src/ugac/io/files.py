@@ -1,10 +1,15 @@
 """Finding the images in a folder, and reading a file of any format."""
 
+import codecs
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from glob import iglob
+from os.path import abspath, commonpath
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +20,11 @@ from ugac.io.image import Image, check_finite
 from ugac.io.paths import DICOM, FORMATS, NIFTI, NUMPY, suffix_of
 from ugac.io.summary import BOUNDS, IMAGES, SIGMA, holds_translations
 from ugac.io.tiff import continues_another
-from ugac.utils.errors import UgacError, unreadable
+from ugac.utils.errors import UgacError, listing, unreadable
 
 _DICOM_MARK = slice(128, 132)
+_WILDCARD = re.compile(r"[*?[]")
+_LISTS = (".txt", ".lst", ".list")
 
 # They log what they then raise, or what the readers check.
 for _library in ("tifffile", "imagecodecs"):
@@ -26,8 +33,8 @@ for _library in ("tifffile", "imagecodecs"):
 Series = dict[Path, tuple[Path, ...]]  # the files of each DICOM volume, by the volume's name
 
 
-def read_image(path: Path, parts: Sequence[Path] = ()) -> Image:
-    """Decode a file, or the DICOM series of these `parts`.
+def read_image(path: Path, parts: Sequence[Path] = (), level: int = 0) -> Image:
+    """Decode a file, or the DICOM series of these `parts`; of a slide's pyramid, this `level`.
 
     The error's message leaves the path to the caller.
     """
@@ -79,6 +86,7 @@ class Listing:
     images: list[Path]  # sorted; a DICOM series counts as one
     series: Series
     skipped: dict[Path, str]  # each with what it is
+    root: Path = Path()  # the folder that the images are named within
 
     def skipped_note(self) -> str:
         examples = {reason: path.name for path, reason in reversed(self.skipped.items())}
@@ -112,37 +120,115 @@ def sort_out(files: Iterable[Path]) -> Listing:
     return Listing(sorted([*images, *grouping.single, *grouping.series]), grouping.series, skipped)
 
 
-def find_images(folder: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> Listing:
-    """List a folder's images at any depth, through links, past hidden folders and `leave_out`.
+def names_many(path: Path) -> bool:
+    """Tell a folder, a pattern or a text file of paths from a single image."""
+    return path.is_dir() or _is_pattern(path) or _is_list(path)
 
-    Translations count only in `folder` itself, not in result folders below it. σ maps and
-    intervals never do.
+
+def find_images(source: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> Listing:
+    """List the images of a folder, a pattern such as `**/*_T1w.nii`, or a text file of paths.
+
+    Folders are searched at any depth, through links, past hidden folders and `leave_out`.
+    Translations count only where `source` is their result folder or lies in it. σ maps and
+    intervals count only where it lies in theirs.
     """
-    if not folder.is_dir():
-        cause = "is a file, not a folder" if folder.exists() else "does not exist"
-        raise UgacError(f"{folder}: {cause}. Give a folder of images.")
+    if _is_list(source):
+        entries = [_expand(entry, leave_out) for entry in _entries(source)]
+        root = Path(commonpath([folder for folder, _ in entries]))
+        files = {path for _, paths in entries for path in paths}
+        made = {path for path in files if any(_is_result(p, root) for p in path.parents)}
+    elif names_many(source):
+        (root, files), made = _expand(source, leave_out), set()
+    else:
+        cause = "is a file, not a folder" if source.exists() else "does not exist"
+        raise UgacError(
+            f"{source}: {cause}. Give a folder of images, a quoted pattern or a .txt file of paths."
+        )
+    found = sort_out(files - made)
+    found.skipped.update(dict.fromkeys(sorted(made), "result(s) of ugac translate"))
+    if not found.images:
+        verb = "matches" if _is_pattern(source) else "holds"
+        raise UgacError(
+            f"{source}: {verb} no {FORMATS} image. {found.skipped_note() or 'Check the path.'}"
+        )
+    return replace(found, root=root)
 
+
+def _is_pattern(path: Path) -> bool:
+    return bool(_WILDCARD.search(str(path))) and not os.path.lexists(path)
+
+
+def _is_list(path: Path) -> bool:
+    return path.suffix.lower() in _LISTS and path.is_file()
+
+
+def _entries(text_file: Path) -> list[Path]:
+    """Return a list's paths, which start at its own folder or else at the current one."""
+    try:
+        data = text_file.read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # from PowerShell
+        text = data.decode("utf-16") if wide else data.decode("utf-8-sig", "surrogateescape")
+    except (OSError, UnicodeError) as error:
+        raise UgacError(f"{text_file}: {unreadable(error)}") from error
+    entries, problems = [], []
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        if line and not line.startswith("#"):
+            given = os.path.expanduser(line)  # noqa: PTH111
+            places = (Path(abspath(base / given)) for base in (text_file.parent, Path()))  # noqa: PTH100
+            if found := next(filter(_names_any, places), None):
+                entries.append(found)
+            else:
+                problems.append(f"{text_file}, line {number}: {line[:200]!r} does not exist.")
+    if problems or not entries:
+        cause = listing(problems) or f"{text_file}: is empty."
+        raise UgacError(f"{cause} Give one image, folder or pattern on each line.")
+    return entries
+
+
+def _names_any(path: Path) -> bool:
+    return os.path.lexists(path) or any(iglob(str(path), recursive=True))  # noqa: PTH207
+
+
+def _expand(path: Path, leave_out: Callable[[Path], bool]) -> tuple[Path, set[Path]]:
+    """Return the folder that a file, folder or pattern starts at, and all of its files."""
+    if not _is_pattern(path):
+        return (path, _walk(path, leave_out)) if path.is_dir() else (path.parent, {path})
+    root = next(parent for parent in path.parents if not _is_pattern(parent))
+    parts = path.relative_to(root).parts
+    fixed = parts[: parts.index("**")] if "**" in parts else parts
+
+    def is_off_path(folder: Path) -> bool:
+        names = folder.relative_to(root).parts
+        return leave_out(folder) or not all(map(fnmatch, names, fixed, strict=False))
+
+    def matches(file: Path) -> bool:
+        name = file.relative_to(root)
+        return any(part.full_match(Path(*parts)) for part in (name, *name.parents[:-1]))
+
+    return root, set(filter(matches, _walk(root, is_off_path) if root.is_dir() else ()))
+
+
+def _walk(root: Path, leave_out: Callable[[Path], bool]) -> set[Path]:
     def refuse(error: OSError) -> None:
         raise UgacError(f"{error.filename}: cannot be listed ({error.strerror}). Check its access.")
 
-    files: list[Path] = []
-    seen = {folder.resolve()}
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+    files: set[Path] = set()
+    seen = {root.resolve()}
+    for parent, folders, names in root.walk(on_error=refuse, follow_symlinks=True):
         wanted = []
-        outputs = {SIGMA, *BOUNDS} if Path(parent) == folder else {SIGMA, *BOUNDS, IMAGES}
-        for name in sorted(set(folders) - outputs if holds_translations(Path(parent)) else folders):
-            child = Path(parent, name)
-            if not (name.startswith(".") or leave_out(child) or child.resolve() in seen):
+        for child in sorted(parent / name for name in folders if not name.startswith(".")):
+            if not (leave_out(child) or _is_result(child, root) or child.resolve() in seen):
                 seen.add(child.resolve())
-                wanted.append(name)
+                wanted.append(child.name)
         folders[:] = wanted
-        files += [Path(parent, name) for name in names]
-    found = sort_out(files)
-    if not found.images:
-        raise UgacError(
-            f"{folder}: holds no {FORMATS} image. {found.skipped_note() or 'Check the path.'}"
-        )
-    return found
+        files.update(parent / name for name in names)
+    return files
+
+
+def _is_result(folder: Path, root: Path) -> bool:
+    """Tell a folder below `root` that `translate` wrote, unless `root` asks for its images."""
+    outputs = (SIGMA, *BOUNDS) if folder.parent == root else (SIGMA, *BOUNDS, IMAGES)
+    return folder.name in outputs and root in folder.parents and holds_translations(folder.parent)
 
 
 def relative_name(image: Path, folder: Path) -> Path:

@@ -39,10 +39,8 @@ class Output:
     @property
     def description(self) -> str:
         """Return one line of ASCII that no format's header takes for syntax."""
-        model = (
-            f", model {re.sub(r'[^A-Za-z0-9 ._:/@()+-]', '_', self.model)}" if self.model else ""
-        )
-        return f"Synthetic {self.content}, {SOFTWARE}{model}"
+        model = re.sub(r"[^A-Za-z0-9 ._:/@()+-]", "_", self.model)
+        return f"Synthetic {self.content}, {SOFTWARE}" + (f", model {model}" if model else "")
 
 
 class Writer(Protocol):
