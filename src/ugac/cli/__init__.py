@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ugac.cli import commands
+from ugac.cli import converting, evaluating, training, translating
 from ugac.cli.options import plain_errors
 from ugac.utils.errors import UgacError
 
@@ -22,7 +22,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.add_typer(commands.app)
+for subject in (training, translating, evaluating, converting):
+    app.add_typer(subject.app)
 
 # From glibc's malloc.h.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3

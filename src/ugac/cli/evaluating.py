@@ -1,0 +1,229 @@
+"""The commands that measure a model against held-out images."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import ugac
+from ugac.cli.options import (
+    METHOD_NAMES,
+    Device,
+    Minutes,
+    Model,
+    Passes,
+    Preset,
+    Quiet,
+    Reverse,
+    Size,
+    Steps,
+    Swap,
+    assignment,
+    plain_errors,
+)
+from ugac.utils.errors import Incomplete
+
+app = typer.Typer()
+
+Paired = Annotated[
+    bool | None,
+    typer.Option(
+        "--paired/--unpaired",
+        help="Whether files of one name are aligned pairs. Default: told from their edges.",
+    ),
+]
+Palette = Annotated[
+    str | None,
+    typer.Option(
+        metavar="facades|cityscapes|maps|FILE",
+        help="The colours of the label images, for Acc.SEGM, IoU.SEGM and IoU.P2P.",
+    ),
+]
+Realism = Annotated[
+    bool | None,
+    typer.Option(
+        "--realism/--no-realism",
+        help="Distances in DINOv2's features. Default: without pairs, if the extra is installed.",
+    ),
+]
+Clip = Annotated[bool, typer.Option("--clip", help="Clip damaged input to the images' range.")]
+Limit = Annotated[int | None, typer.Option(metavar="N", help="Score at most N images.")]
+
+
+@app.command(epilog="Example: ugac evaluate run test_t1/ test_t2/ --out report")
+def evaluate(
+    model: Model,
+    a: Annotated[
+        Path,
+        typer.Argument(
+            metavar="A|DATASET",
+            help="Held-out images of domain A; or, alone, a data set with a test or val split.",
+        ),
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Gets report.html, metrics.json, images.csv.")
+    ],
+    b: Annotated[
+        Path | None, typer.Argument(metavar="[B]", help="Held-out images of domain B.")
+    ] = None,
+    reverse: Reverse = False,
+    paired: Paired = None,
+    palette: Palette = None,
+    scorer_data: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DATASET",
+            help="Pairs for IoU.P2P's scorer to train on. Default: the scored pairs.",
+        ),
+    ] = None,
+    realism: Realism = None,
+    clip: Clip = False,
+    limit: Limit = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Of the damage.")] = 0,
+    passes: Passes = None,
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Report a model's accuracy, and how it survives damaged input."""
+    with plain_errors(), _verdict_despite_errors():
+        metrics = ugac.evaluate(
+            model,
+            a,
+            b,
+            out=out,
+            reverse=reverse,
+            paired=paired,
+            palette=palette,
+            scorer_data=scorer_data,
+            realism=realism,
+            clip=clip,
+            limit=limit,
+            seed=seed,
+            passes=passes,
+            device=device,
+            quiet=quiet,
+        )
+    _print_verdict(metrics)
+
+
+@app.command(epilog="Example: ugac benchmark data/ --out study --methods ugac-plus,cut --seeds 3")
+def benchmark(
+    dataset: Annotated[
+        Path,
+        typer.Argument(metavar="DATASET", help="As for train, with a test or val split to score."),
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Gets report.html, results.csv, figures and runs.")
+    ],
+    methods: Annotated[
+        str | None, typer.Option(metavar="NAME,NAME", help=f"Default: {METHOD_NAMES}.")
+    ] = None,
+    seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each method.")] = 1,
+    search: Annotated[
+        int,
+        typer.Option(
+            metavar="N",
+            help="Loss weightings that each baseline tries first, each for a sixth of a run.",
+        ),
+    ] = 0,
+    preset: Preset = None,
+    size: Size = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    swap: Swap = False,
+    resize: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Resize all images to N×N. Default: 256 for --preset paper."
+        ),
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="[METHOD:]KEY=VALUE",
+            help="A setting, for one method or for all that have it.",
+        ),
+    ] = None,
+    paired: Paired = None,
+    palette: Palette = None,
+    realism: Realism = None,
+    clip: Clip = False,
+    limit: Limit = None,
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Train and compare methods, as the paper does. The same command resumes."""
+    with plain_errors(), _verdict_despite_errors():
+        metrics = ugac.benchmark(
+            dataset,
+            out=out,
+            methods=methods,
+            seeds=seeds,
+            search=search,
+            preset=preset,
+            size=size,
+            steps=steps,
+            minutes=minutes,
+            swap=swap,
+            resize=resize,
+            settings=dict(map(assignment, assignments or ())),
+            paired=paired,
+            palette=palette,
+            realism=realism,
+            clip=clip,
+            limit=limit,
+            device=device,
+            quiet=quiet,
+        )
+    _print_verdict(metrics)
+
+
+@contextmanager
+def _verdict_despite_errors() -> Iterator[None]:
+    try:
+        yield
+    except Incomplete as error:
+        _print_verdict(error.metrics)
+        raise
+
+
+def _print_verdict(metrics: Mapping[str, Any]) -> None:
+    for finding in metrics["verdict"]:
+        typer.echo(f"{finding['headline']} {finding['detail']}")
+
+
+@app.command(epilog="Example: ugac calibrate run pairs_t1/ pairs_t2/ --out calibrated.safetensors")
+def calibrate(
+    model: Model,
+    a: Annotated[Path, typer.Argument(metavar="PA", help="Images of A that it never saw.")],
+    b: Annotated[Path, typer.Argument(metavar="PB", help="Their aligned truths, by name.")],
+    out: Annotated[Path, typer.Option(metavar="NEW_MODEL", help="The model file to write.")],
+    coverage: Annotated[
+        float, typer.Option(metavar="SHARE", help="Of pixels within their intervals.")
+    ] = 0.9,
+    passes: Passes = None,
+    unchecked: Annotated[
+        bool,
+        typer.Option(
+            "--unchecked", help="Take pairs that look unaligned, or unlike the training images."
+        ),
+    ] = False,
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Fit σ to the true error, and set intervals. 90% takes 10 pairs, and better 20."""
+    with plain_errors():
+        ugac.calibrate(
+            model,
+            a,
+            b,
+            out=out,
+            coverage=coverage,
+            passes=passes,
+            unchecked=unchecked,
+            device=device,
+            quiet=quiet,
+        )

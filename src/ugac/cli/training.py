@@ -1,0 +1,104 @@
+"""The commands that look at data and train on it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ugac
+from ugac.cli.options import (
+    METHOD_NAMES,
+    Device,
+    Minutes,
+    Preset,
+    Quiet,
+    Size,
+    Steps,
+    Swap,
+    assignment,
+    plain_errors,
+)
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: ugac demo --out ugac-demo")
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Folder to write.")] = Path("ugac-demo"),
+    steps: Annotated[int | None, typer.Option(metavar="N", help="Train shorter or longer.")] = None,
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Train on generated head phantoms, and draw the result."""
+    with plain_errors():
+        typer.echo(ugac.demo(out, steps=steps, device=device, quiet=quiet))
+
+
+@app.command(epilog="Example: ugac train t1/ t2/ --out run --minutes 10")
+def train(
+    a: Annotated[
+        Path,
+        typer.Argument(
+            metavar="A|DATASET",
+            help="Domain A's images; or, alone, a folder with trainA/ and trainB/, "
+            "A/ and B/, or side-by-side images in train/.",
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")],
+    b: Annotated[Path | None, typer.Argument(metavar="[B]", help="Domain B's images.")] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"{METHOD_NAMES}. Default: the first.")
+    ] = None,
+    preset: Preset = None,
+    size: Size = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: 0.")] = None,
+    device: Device = "auto",
+    pairs: Annotated[
+        tuple[Path, Path] | None,
+        typer.Option(metavar="PA PB", help="Two folders of aligned pairs, matched by name."),
+    ] = None,
+    swap: Swap = False,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE.yaml", help="Settings, as in a run's config.yaml.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="One setting, such as data.batch=8."),
+    ] = None,
+    quiet: Quiet = False,
+) -> None:
+    """Train on unpaired images. The same command resumes."""
+    with plain_errors():
+        ugac.train(
+            a,
+            b,
+            out=out,
+            method=method,
+            preset=preset,
+            size=size,
+            steps=steps,
+            minutes=minutes,
+            seed=seed,
+            device=device,
+            pairs=pairs,
+            swap=swap,
+            config=config,
+            settings=dict(map(assignment, assignments or ())),
+            distributed=True,
+            quiet=quiet,
+        )
+
+
+@app.command(epilog="Example: ugac inspect t1/")
+def inspect(
+    path: Annotated[
+        Path,
+        typer.Argument(metavar="PATH", help="An image, a folder, a data set, a run or a model."),
+    ],
+    quiet: Quiet = False,
+) -> None:
+    """Show what ugac finds in a path, what it skips, and how it would scale it."""
+    with plain_errors():
+        typer.echo(ugac.inspect(path, quiet=quiet))

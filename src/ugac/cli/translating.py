@@ -1,0 +1,68 @@
+"""The commands that apply a model to images."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ugac
+from ugac.cli.options import (
+    Device,
+    Model,
+    Passes,
+    Quiet,
+    Reverse,
+    plain_errors,
+)
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: ugac translate run new_t1/ --out result")
+def translate(
+    model: Model,
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images or folders.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets images/, sigma/, summary.csv.")],
+    reverse: Reverse = False,
+    passes: Passes = None,
+    precision: Annotated[
+        str,
+        typer.Option(
+            metavar="float32|bfloat16",
+            help="bfloat16 is faster where the hardware has it, and good for 8 bits.",
+        ),
+    ] = "float32",
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Translate images, each with a map of its uncertainty."""
+    with plain_errors():
+        ugac.translate(
+            model,
+            inputs,
+            out=out,
+            reverse=reverse,
+            passes=passes,
+            precision=precision,
+            distributed=True,
+            device=device,
+            quiet=quiet,
+        )
+
+
+@app.command(epilog="Example: ugac view run new_t1/")
+def view(
+    model: Model,
+    inputs: Annotated[
+        list[Path] | None, typer.Argument(metavar="[INPUT]...", help="Images or folders to offer.")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="Default: any free one.")
+    ] = 0,
+    browser: Annotated[bool, typer.Option(help="Whether to open the page.")] = True,
+    device: Device = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Look at translations and σ in a local page, and damage the input."""
+    with plain_errors():
+        ugac.view(model, inputs or (), port=port, browser=browser, device=device, quiet=quiet)
