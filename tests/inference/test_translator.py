@@ -155,12 +155,12 @@ def test_bad_model_files_are_named(tmp_path):
     good = tmp_path / "good"
     random_translator().save(good)
     with safe_open(good, "pt") as file:
-        assert file.metadata()["format_version"] == "2"
+        assert file.metadata()["format_version"] == "3"
         header = json.loads(file.metadata()["ugac"])
     weights = load_file(good)
     (tmp_path / "cut").write_bytes(good.read_bytes()[:-9])
     save_file(weights, tmp_path / "foreign")
-    save_file(weights, tmp_path / "newer", {"ugac": json.dumps(header | {"format_version": 3})})
+    save_file(weights, tmp_path / "newer", {"ugac": json.dumps(header | {"format_version": 4})})
     save_file({}, tmp_path / "hollow", {"ugac": json.dumps(header)})
     causes = {
         "absent": "does not exist",

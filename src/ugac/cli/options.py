@@ -18,7 +18,7 @@ Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A model file, a run folder, or hf://owner/name.")
 ]
 Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where to run.")]
-Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress, only warnings.")]
 Reverse = Annotated[bool, typer.Option("--reverse", help="Translate from B to A.")]
 Passes = Annotated[
     int | None,

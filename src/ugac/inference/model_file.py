@@ -22,7 +22,7 @@ from ugac.utils import extras
 from ugac.utils.errors import UgacError
 from ugac.utils.settings import Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MODEL_NAME = "model.safetensors"
 _DROPOUT_PASSES = 50  # the paper's
 _MAX_PASSES = 1000
@@ -176,6 +176,8 @@ def _migrate(header: dict[str, Any], path: Path) -> dict[str, Any]:
             "faults": (header.get("choice") or {}).get("faults", ()),
             "gain_deviation": header.get("gain_doubt", (0.0, 0.0)),
         }
+    if version == 2:  # later fields have defaults that keep its results
+        return header | {"format_version": FORMAT_VERSION}
     if version != FORMAT_VERSION:
         raise UgacError(
             f"{path}: has model format {version}, but this ugac reads up to {FORMAT_VERSION}. "

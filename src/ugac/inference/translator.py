@@ -182,7 +182,7 @@ class Translator:
 
     def show_warnings(self, display: Display) -> None:
         for sentence in self.card.warnings:
-            display.say(f"Warning: {sentence}")
+            display.warn(sentence)
 
     def save(self, path: AnyPath) -> None:
         write_model(Path(path), self.model)

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable
 from os import PathLike
+from os.path import expanduser
 from pathlib import Path
+
+from ugac.utils.errors import UgacError
 
 AnyPath = str | PathLike[str]
 
@@ -15,8 +18,17 @@ SUFFIXES = (*PICTURES, *TIFF, *NIFTI, *DICOM, *NUMPY)
 FORMATS = "PNG, JPEG, WebP, BMP, GIF, PNM, TIFF, NIfTI (.nii), DICOM or .npy"
 
 
+def as_path(given: AnyPath) -> Path:
+    """Return a caller's path, with `~` as a shell reads it."""
+    if not isinstance(given, str | PathLike):
+        raise UgacError(f"a path is needed, but {type(given).__name__} was given. Name a file.")
+    return Path(expanduser(given))  # noqa: PTH111 (it leaves an unknown ~name alone)
+
+
 def as_paths(given: AnyPath | Iterable[AnyPath]) -> list[Path]:
-    return [Path(path) for path in ([given] if isinstance(given, str | PathLike) else given)]
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return [as_path(given)]
+    return [as_path(path) for path in given]
 
 
 def suffix_of(path: Path) -> str:

@@ -22,13 +22,19 @@ class Incomplete(UgacError):
         super().__init__(message)
         self.metrics = metrics
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.metrics)
+
 
 class Stopped(KeyboardInterrupt):
-    """Training ended early on a signal, after saving. Like Ctrl-C, it passes `except Exception`."""
+    """Work ended early on a signal, after saving. Like Ctrl-C, it passes `except Exception`."""
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.signal_number)
 
 
 @contextmanager

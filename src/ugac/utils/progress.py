@@ -8,16 +8,25 @@ from rich.console import Console
 
 
 class Display:
-    """What a command shows while it works. Text is never read as markup."""
+    """What a command shows while it works. Text is never read as markup.
 
-    def __init__(self, quiet: bool = False) -> None:
-        self.quiet = quiet
+    A `quiet` one shows only warnings. A `silent` one, as of torchrun's other processes, nothing.
+    """
+
+    def __init__(self, quiet: bool = False, *, silent: bool = False) -> None:
+        self.quiet = quiet or silent
         self._console = Console(
-            stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False
+            stderr=True, quiet=silent, markup=False, emoji=False, highlight=False
         )
 
     def say(self, message: str) -> None:
-        self._console.print(message, soft_wrap=True)
+        """Report progress."""
+        if not self.quiet:
+            self._console.print(message, soft_wrap=True)
+
+    def warn(self, message: str) -> None:
+        """Report what bears on whether the result can be trusted."""
+        self._console.print(f"Warning: {message}", soft_wrap=True)
 
     def milestone(self, message: str) -> None:
         """Report progress where no bar can move, such as a cluster job's log."""
@@ -36,7 +45,7 @@ class Display:
             console=self._console,
             refresh_per_second=2,
             transient=True,
-            disable=not (self._console.is_terminal or self._console.is_jupyter),
+            disable=self.quiet or not (self._console.is_terminal or self._console.is_jupyter),
         ) as bars:
             task = bars.add_task(label, total=total, completed=done)
             yield lambda: bars.advance(task)
