@@ -12,8 +12,7 @@ def test_the_settings_page_lists_exactly_the_settings():
     page = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
     first_cells = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
     documented = set(re.findall(r"`(.*?)`", " ".join(first_cells)))
-    optional = {"minutes": 1, "data.scaling_a": "fitted", "data.scaling_b": "fitted"}
-    assert documented == {key for name in METHODS for key in tiny_config(name, **optional).flat()}
+    assert documented == {key for name in METHODS for key in tiny_config(name).known_keys()}
 
 
 def test_links_lead_to_files_and_headings():

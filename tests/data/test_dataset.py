@@ -87,7 +87,7 @@ def test_bad_folders_are_named(tmp_path, data):
 
 def test_held_out_images_are_not_trained_on(data):
     dataset = read(data)
-    training, held_out, indices = dataset.splits(0.25)[0]
+    training, held_out, indices, _ = dataset.splits(0.25)[0]
     assert indices == [2, 6, 10]
     assert sorted(map(id, training + held_out)) == sorted(map(id, dataset.a.parts))
 

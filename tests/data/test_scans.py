@@ -19,9 +19,8 @@ def test_ixi_as_published_is_split_by_subject_and_put_on_one_grid(tmp_path):
     )
     dataset = read_dataset(t1, t2)
     sides = zip((dataset.a, dataset.b), dataset.splits(0.2), strict=True)
-    assert [[side.subjects[i] for i in split.held_whole] for side, split in sides] == [
-        ["IXI008"]
-    ] * 2
+    held = [[[*side.subjects.of.values()][i] for i in split.held_whole] for side, split in sides]
+    assert held == [["IXI008"]] * 2
     assert dataset.a.domain.spacing_mm == dataset.b.domain.spacing_mm == (0.94, 1.2)
     assert (dataset.a.images[0].shape, dataset.b.images[0].shape) == (
         (40, 36, 24, 1),
@@ -33,13 +32,13 @@ def test_ixi_as_published_is_split_by_subject_and_put_on_one_grid(tmp_path):
 def test_a_subjects_volumes_are_held_out_together(tmp_path, pattern):
     names = [pattern.format(subject, visit) for subject in range(4) for visit in range(2)]
     dataset = read_dataset(heads(tmp_path / "a", names), heads(tmp_path / "b", "xyz"))
-    assert [split.held_whole for split in dataset.splits(0.05)] == [[4, 5], [1]]
+    assert [split.held_whole for split in dataset.splits(0.25)] == [[4, 5], [1]]
 
 
 def test_a_lone_volume_gives_up_a_slab_and_empty_slices_are_never_drawn(tmp_path):
     shape = (36, 40, 80)
     dataset = read_dataset(*(heads(tmp_path / name, "a", shape=shape) for name in "ab"))
-    (training,), (held_out,), _ = dataset.splits(0.1)[0]
+    (training,), (held_out,), *_ = dataset.splits(0.1)[0]
     assert len(held_out.slices) >= 5
     assert (np.diff(held_out.slices) == 1).all()
     assert np.abs(training.slices[:, None] - held_out.slices).min() == 2
@@ -76,5 +75,5 @@ def test_nifti_and_dicom_of_the_same_patients_hold_out_the_same_one_and_pair_up(
         heads(tmp_path / "a" / f"p{index}", ["mprage"])
         save_series(tmp_path / "b" / f"p{index}" / "Head 2.5", ct_head(), PatientID=f"id{index}")
     dataset = read_dataset(tmp_path / "a", tmp_path / "b")
-    assert [split.held_whole for split in dataset.splits(0.05)] == [[3], [3]]
+    assert [split.held_whole for split in dataset.splits(0.15)] == [[3], [3]]
     assert len(pair_files(tmp_path / "a", tmp_path / "b")[0].files) == 6

@@ -21,6 +21,7 @@ from ugac import UgacError
 from ugac.data.dataset import Dataset, DomainImages
 from ugac.data.normalization import Domain
 from ugac.data.sampling import ImageSlices
+from ugac.data.subjects import Subjects
 from ugac.methods import METHODS
 from ugac.training.config import merge_settings
 from ugac.training.execution import pick_dtype
@@ -30,7 +31,9 @@ from ugac.training.presets import resolve_config
 def planned(overrides, device="cpu", channels=1, side=256, count=400):
     domain = Domain(channels=channels, dtype="uint8", low=0, high=255)
     images = DomainImages(
-        domain, [ImageSlices(np.zeros((1, side, side, channels), np.uint8))] * count, []
+        domain,
+        [ImageSlices(np.zeros((1, side, side, channels), np.uint8))] * count,
+        Subjects({}, ""),
     )
     return resolve_config(overrides, Dataset(images, images, []), torch.device(device))
 

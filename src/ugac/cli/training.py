@@ -40,8 +40,9 @@ def train(
         Path,
         typer.Argument(
             metavar="A|DATASET",
-            help="Domain A's images; or, alone, a folder with trainA/ and trainB/, "
-            "A/ and B/, or side-by-side images in train/.",
+            help="Domain A's images: a folder, a quoted pattern or a .txt file of paths. Or, "
+            "alone, a folder with trainA/ and trainB/, A/ and B/, or side-by-side images "
+            "in train/.",
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")],
@@ -58,6 +59,13 @@ def train(
     pairs: Annotated[
         tuple[Path, Path] | None,
         typer.Option(metavar="PA PB", help="Two folders of aligned pairs, matched by name."),
+    ] = None,
+    subject: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATTERN",
+            help="A regular expression that finds the subject in a path. Default: told from names.",
+        ),
     ] = None,
     swap: Swap = False,
     config: Annotated[
@@ -83,6 +91,7 @@ def train(
             seed=seed,
             device=device,
             pairs=pairs,
+            subject=subject,
             swap=swap,
             config=config,
             settings=dict(map(assignment, assignments or ())),

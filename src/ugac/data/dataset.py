@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import median
@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from ugac.data.framing import Framing
-from ugac.data.layout import Source, Sources, plain_names
+from ugac.data.layout import Source, Sources
 from ugac.data.normalization import (
     Domain,
     ImageStats,
@@ -24,16 +24,24 @@ from ugac.data.normalization import (
     usual_plane,
 )
 from ugac.data.sampling import CropSampler, ImageSlices
-from ugac.data.splits import Split, split_pictures, split_volumes, subjects_of
+from ugac.data.splits import Split, split_pictures, split_slab, split_subjects
+from ugac.data.subjects import Subjects, find_subjects
 from ugac.io.arrays import ALL, Array, Cache, Converted, allocate, bands, in_file_order
 from ugac.io.files import read_image
 from ugac.io.image import Image
 from ugac.utils.errors import UgacError, about, listing
 from ugac.utils.progress import Display
+from ugac.utils.settings import Settings
 
 _MAX_READERS = 8
 
-Scalings = tuple[Scaling | None, Scaling | None]  # None is chosen from the files
+
+class ReadSettings(Settings):
+    """The settings that bear on how files are read. What is None follows from the files."""
+
+    scaling_a: Scaling | None = None
+    scaling_b: Scaling | None = None
+    subject: str | None = None  # a regular expression that finds the subject in a relative path
 
 
 @dataclass(frozen=True)
@@ -102,7 +110,7 @@ class DomainImages:
 
     domain: Domain
     parts: list[ImageSlices]
-    subjects: list[str]
+    subjects: Subjects
     slice_gap_mm: float | None = None
 
     @property
@@ -117,6 +125,7 @@ class Dataset:
     a: DomainImages
     b: DomainImages
     pairs: list[ImageSlices]  # A's and B's channels stacked, and already scaled
+    settings: ReadSettings = field(default_factory=ReadSettings)
 
     @classmethod
     def read(
@@ -124,15 +133,17 @@ class Dataset:
         sources: Sources,
         pairs: Sources | None,
         display: Display,
-        scalings: Scalings = (None, None),
+        settings: ReadSettings = ReadSettings(),  # noqa: B008
     ) -> Self:
         cache = Cache()
         (a, b, *paired), problems = read_all([*sources, *(pairs or ())], cache, display)
         if problems:
             raise UgacError(listing(problems))
+        all_stats = [{path: file.stats for path, file in files.items()} for files in (a, b)]
+        scalings = settings.scaling_a, settings.scaling_b
         first, second = (
-            fit_domain(source.folder, {path: i.stats for path, i in images.items()}, scaling)
-            for source, images, scaling in zip(sources, (a, b), scalings, strict=True)
+            fit_domain(source.folder, own, scaling)
+            for source, own, scaling in zip(sources, all_stats, scalings, strict=True)
         )
         domains = on_one_grid(first, second)
         planes = [usual_plane(file.stats for file in files.values()) for files in (a, b)]
@@ -141,24 +152,26 @@ class Dataset:
                 f"{sources[0].folder} has {planes[0]} slices, and {sources[1].folder} {planes[1]} "
                 "ones, so one cannot become the other. Reslice one of them."
             )
-        names = [plain_names(source) for source in sources]
-        patients = [[file.stats.subject for file in files.values()] for files in (a, b)]
-        subjects = subjects_of(names, patients)
+        subjects = find_subjects(sources, all_stats, settings.subject)
         matched = zip(*(images.values() for images in paired), strict=True)
         return cls(
             _collect(a, domains[0], subjects[0], cache),
             _collect(b, domains[1], subjects[1], cache),
             [_stack_pair(both, domains, cache) for both in matched],
+            settings,
         )
 
     def splits(self, held_out_share: float) -> tuple[Split, Split]:
-        a, b = (
-            split_volumes(side.parts, side.subjects, other.subjects, held_out_share)
-            if side.domain.volumes
-            else split_pictures(side.parts, held_out_share)
-            for side, other in ((self.a, self.b), (self.b, self.a))
-        )
-        return a, b
+        a, b = self.a, self.b
+        return self._split(a, b, held_out_share), self._split(b, a, held_out_share)
+
+    def _split(self, side: DomainImages, other: DomainImages, share: float) -> Split:
+        subjects = [*side.subjects.of.values()], [*other.subjects.of.values()]
+        if side.domain.volumes:
+            whole = split_subjects(side.parts, *subjects, share)
+            return whole or split_slab(side.parts, *subjects, share)
+        whole = split_subjects(side.parts, *subjects, share) if self.settings.subject else None
+        return whole or split_pictures(side.parts, share)
 
     @cached_property
     def framing(self) -> Framing:
@@ -201,7 +214,7 @@ class Dataset:
 
 
 def _collect(
-    files: Mapping[Path, LoadedImage], domain: Domain, subjects: list[str], cache: Cache
+    files: Mapping[Path, LoadedImage], domain: Domain, subjects: Subjects, cache: Cache
 ) -> DomainImages:
     parts = []
     for file in files.values():

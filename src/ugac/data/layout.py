@@ -10,11 +10,16 @@ from pathlib import Path
 
 from ugac.io.files import Series, find_images
 from ugac.io.paths import without_suffix
+from ugac.io.summary import IMAGES, holds_translations
 from ugac.utils.errors import UgacError
 
 SPLITS = ("test", "val", "pairs")  # the first that a data set has is scored
 
-_NOT_FOR_TRAINING = ("val", "test", "pairs")
+RUN_RECORD = "run.json"
+
+_OTHER_SPLIT = re.compile(
+    r"(val|valid|validation|test|testing|pairs)([-_ ]?(a|b|set|data|images|\d+))*", re.IGNORECASE
+)
 _TAG = re.compile(r"(?<=[^/])[-_][A-Za-z][A-Za-z0-9]{0,4}$")
 
 
@@ -27,6 +32,10 @@ class Source:
     half: int | None = None
     note: str = ""
     series: Series = field(default_factory=dict)
+    given: Path | None = None  # the pattern or list that names the files, if no folder does
+
+    def __str__(self) -> str:
+        return str(self.given or self.folder)
 
 
 Sources = tuple[Source, Source]  # the domains A and B
@@ -39,16 +48,22 @@ def oriented(sources: Sources, swap: bool) -> Sources:
 def find_sources(first: Path, second: Path | None = None) -> Sources:
     """Return the domains A and B of two folders, or of one data set's folder."""
     if second is not None:
-        a, b = first.resolve(), second.resolve()
-        if a.is_relative_to(b) or b.is_relative_to(a):
-            raise UgacError(f"{first} and {second} overlap. Give one folder for each domain.")
-        return source_in(first), source_in(second)
+        a, b = source_in(first), source_in(second)
+        if _resolved(a) & _resolved(b):
+            raise UgacError(f"{first} and {second} overlap. Give each domain its own images.")
+        return a, b
     if found := find_split(first, "train"):
         return found
     raise UgacError(
         f"{first}: holds neither trainA/ and trainB/, nor A/ and B/, nor side-by-side images "
-        "in train/. Arrange it so, or give the two domains' folders."
+        "in train/. Give the two domains' folders, or two quoted patterns such as "
+        f"'{first}/**/*T1w.nii.gz' and '{first}/**/*T2w.nii.gz'."
     )
+
+
+def _resolved(source: Source) -> set[Path]:
+    folder = source.folder.resolve()
+    return {folder / path.relative_to(source.folder) for path in source.files}
 
 
 def find_split(dataset: Path, split: str) -> Sources | None:
@@ -113,16 +128,22 @@ def _by_name(source: Source) -> dict[str, Path]:
     return named
 
 
-def source_in(folder: Path, without_splits: bool = False) -> Source:
+def source_in(given: Path, without_splits: bool = False) -> Source:
+    """List the images of a folder, a pattern or a text file of paths, less what ugac wrote."""
     # pix2pix keeps its splits inside the domains: A/train, A/val.
-    children = sorted(folder.iterdir()) if without_splits else []
-    splits = [p for p in children if p.name.lower().startswith(_NOT_FOR_TRAINING) and p.is_dir()]
-    found = find_images(folder, splits.__contains__)
-    names = ", ".join(path.name for path in splits)
-    left_out = f"Left out as other splits: {names}." if splits else ""
-    return Source(
-        folder, found.images, note=f"{found.skipped_note()} {left_out}".strip(), series=found.series
-    )
+    children = sorted(given.iterdir()) if without_splits else []
+    splits = [path for path in children if _OTHER_SPLIT.fullmatch(path.name) and path.is_dir()]
+    found = find_images(given, lambda folder: folder in splits or (folder / RUN_RECORD).is_file())
+    files, notes = found.images, [found.skipped_note()]
+    if splits:
+        notes.append(f"Left out as other splits: {', '.join(path.name for path in splits)}.")
+    if holds_translations(found.root):
+        own = [path for path in files if not path.is_relative_to(found.root / IMAGES)]
+        if 0 < len(own) < len(files):
+            notes.append(f"Left out {len(files) - len(own)} translation(s) in {IMAGES}/.")
+            files = own
+    note = " ".join(filter(None, notes))
+    return Source(found.root, files, None, note, found.series, None if given.is_dir() else given)
 
 
 def _subfolder(folder: Path, relative: str) -> Path | None:
@@ -138,7 +159,7 @@ def _subfolder(folder: Path, relative: str) -> Path | None:
 def require_outside(out: Path, sources: Iterable[Source]) -> None:
     """Refuse an output folder whose pictures a later run would take for data."""
     for source in sources:
-        if out.resolve().is_relative_to(source.folder.resolve()):
+        if not source.given and out.resolve().is_relative_to(source.folder.resolve()):
             raise UgacError(
                 f"{out}: lies among the images of {source.folder}. Choose another --out."
             )

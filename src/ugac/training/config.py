@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -17,8 +17,7 @@ from pydantic import (
 from torch import Tensor
 
 from ugac.data.augmentation import augment
-from ugac.data.dataset import Scalings
-from ugac.data.normalization import Scaling
+from ugac.data.dataset import ReadSettings
 from ugac.data.sampling import CROP_MULTIPLE, MIN_CROP
 from ugac.io.yaml_file import read_yaml
 from ugac.methods import method_named
@@ -38,7 +37,7 @@ _GROUPS = (*NETWORKS, "data", "loss", "optimizer", "runtime")
 _WHERE_LISTED = "Any run's config.yaml lists the settings, as does docs/settings.md."
 
 
-class DataSettings(Settings):
+class DataSettings(ReadSettings):
     crop: int = Field(ge=MIN_CROP, le=2048, multiple_of=CROP_MULTIPLE)
     batch: int = Field(4, ge=1, le=MAX_BATCH)
     zoom: float = Field(0.0, ge=0, le=1)
@@ -47,8 +46,6 @@ class DataSettings(Settings):
     pair_warp: float = Field(0.0, ge=0, le=2)
     held_out: float = Field(0.05, ge=0, lt=0.5)
     slices: Literal[1, 3] = 1
-    scaling_a: Scaling | None = None  # None follows the files
-    scaling_b: Scaling | None = None
 
     def share(self, processes: int) -> int:
         """Return how many of a batch's windows each of so many processes takes."""
@@ -163,12 +160,17 @@ def read_settings(path: Path) -> dict[str, Any]:
     )
 
 
-def scalings(overrides: Mapping[str, Any]) -> Scalings:
-    """Return the two settings that are needed before the data is read."""
-    for key in ("data.scaling_a", "data.scaling_b"):
-        if key in overrides:
-            require_choice(key, overrides[key], get_args(Scaling))
-    return overrides.get("data.scaling_a"), overrides.get("data.scaling_b")
+def reading_settings(overrides: Mapping[str, Any]) -> ReadSettings:
+    """Return the settings that are needed before the data is read."""
+    keys = {name: f"data.{name}" for name in ReadSettings.model_fields}
+    try:
+        return ReadSettings(**{name: overrides.get(key) for name, key in keys.items()})
+    except ValidationError as error:
+        problems = [_explain({**e, "loc": ("data", *e["loc"])}) for e in error.errors()]
+        raise UgacError(listing(problems)) from error
+
+
+scalings = reading_settings
 
 
 def merge_settings(

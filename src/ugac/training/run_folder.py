@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 from torch import Tensor
 
+from ugac.data.layout import RUN_RECORD
 from ugac.inference.model_file import MODEL_NAME, read_model
 from ugac.io.outputs import PARTIAL_SUFFIX, require_own, write_bytes, writing
 from ugac.io.tensors import read_tensors, write_tensors
@@ -130,9 +131,10 @@ class RunFolder:
         self.path = path
         self.model = path / MODEL_NAME
         self.samples = path / "samples"
+        self.subjects = path / "subjects.csv"
         self.log = Log(path / "log.jsonl")
         self.checkpoints = Checkpoints(path / "checkpoints")
-        self._record = path / "run.json"
+        self._record = path / RUN_RECORD
         self._config = path / "config.yaml"
         require_own([path], "train", marked=self._record.exists())
 

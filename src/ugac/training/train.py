@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ugac.data.dataset import Dataset
-from ugac.data.layout import Sources, find_sources, oriented, pair_files, require_outside
+from ugac.data.description import describe_data, subject_table
+from ugac.data.layout import find_sources, oriented, pair_files, require_outside
 from ugac.inference.model_file import read_model
 from ugac.inference.translator import Translator
+from ugac.io.outputs import write_table
 from ugac.io.paths import AnyPath
-from ugac.training.config import RunConfig, merge_settings, scalings
+from ugac.training.config import merge_settings, reading_settings
 from ugac.training.execution import training_state
 from ugac.training.presets import resolve_config
 from ugac.training.run_folder import RunFolder
@@ -35,6 +37,7 @@ def train(
     seed: int | None = None,
     device: str = "auto",
     pairs: tuple[AnyPath, AnyPath] | None = None,
+    subject: str | None = None,
     swap: bool = False,
     config: AnyPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -43,10 +46,11 @@ def train(
 ) -> Translator:
     """Train on the unpaired folders `a` and `b`, or on the data set `a`, into the folder `out`.
 
-    What is left at None is chosen from the data and the device. `config` is a YAML file of
-    settings, and `settings` overrides it by dotted keys. `swap` exchanges the two domains. The
-    same call, made again, resumes. With `distributed`, all of torchrun's processes make this call,
-    and train one model together.
+    A pattern or a text file of paths serves for a folder. What is left at None is chosen from the
+    data and the device. `subject` is a regular expression that finds the subject in a path.
+    `config` is a YAML file of settings, and `settings` overrides it by dotted keys. `swap`
+    exchanges the two domains. The same call, made again, resumes. With `distributed`, all of
+    torchrun's processes make this call, and train one model together.
     """
     started = time.perf_counter()
     torch_device = pick_device(device)
@@ -58,6 +62,7 @@ def train(
         "steps": steps,
         "minutes": minutes,
         "swap": swap or None,
+        "data.subject": subject,
     }
     overrides = merge_settings(Path(config) if config else None, settings or {}, options)
 
@@ -71,7 +76,7 @@ def train(
     # Read them, and fill in the settings that the user left open.
     ranks = init_distributed(torch_device) if distributed else SINGLE
     display = Display(quiet or not ranks.is_rank0)
-    dataset = Dataset.read(sources, paired, display, scalings(overrides))
+    dataset = Dataset.read(sources, paired, display, reading_settings(overrides))
     planned, digest = resolve_config(overrides, dataset, torch_device, ranks.size), dataset.digest()
     if planned.runtime.tensorboard:
         extras.require("tensorboard", "runtime.tensorboard")
@@ -86,7 +91,7 @@ def train(
             display.say(f"{folder.path} has already finished its {stored.steps} steps.")
         else:
             run = stored or planned
-            _describe_data(sources, dataset, run, display)
+            describe_data(sources, dataset, run.data.held_out, display)
             if run.steps is None:
                 advice = (
                     "" if "minutes" in overrides else " --minutes or --steps sets another length."
@@ -97,6 +102,8 @@ def train(
             total = trainer.set_up(folder, started)
             if not stored:
                 ranks.run_on_rank0(lambda: folder.start(run.with_steps(total), overrides, digest))
+                table = subject_table(sources, dataset, run.data.held_out)
+                ranks.run_on_rank0(lambda: write_table(folder.subjects, table))
             _describe_run(trainer, total, display)
             trainer.run(folder, total)
             display.say(f"Wrote {folder.model}. Look at the pictures in {folder.samples}.")
@@ -113,20 +120,3 @@ def _describe_run(trainer: Trainer, steps: int, display: Display) -> None:
         f"steps of {data.batch} windows of {data.crop}×{data.crop}, seed {config.seed} "
         f"({trainer.mode})."
     )
-
-
-def _describe_data(sources: Sources, dataset: Dataset, config: RunConfig, display: Display) -> None:
-    sides = zip(
-        "AB", sources, (dataset.a, dataset.b), dataset.splits(config.data.held_out), strict=True
-    )
-    for name, source, side, split in sides:
-        half = "" if source.half is None else f" ({('left', 'right')[source.half]} halves)"
-        held_out = str(len(split.held_out))
-        if split.held_out and not split.held_whole:
-            held_out = f"a slab of {len(split.held_out[0].slices)} slices"
-        display.say(
-            f"{name}: {len(side.parts)} {'volume(s)' if side.domain.volumes else 'images'} in "
-            f"{source.folder}{half}, {held_out} held out; {side.domain}. {source.note}".rstrip()
-        )
-    if dataset.pairs:
-        display.say(f"True pairs: {len(dataset.pairs)}.")
