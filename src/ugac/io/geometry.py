@@ -8,11 +8,11 @@ import numpy as np
 
 from ugac.io.arrays import Pixels
 
-_NAMES = "sagittal", "coronal", "axial"
+PLANES = "sagittal", "coronal", "axial"
 _THICK = 1.5  # slices this much farther apart than the other axes' pixels set the plane
 # By the axis of DICOM's patient frame (to the left, the back, the head) that the slices cross:
 # the axis and direction of slices, rows and columns, as radiologists view that plane.
-_PLANES = {
+_VIEWS = {
     0: ((0, 1), (2, -1), (1, 1)),
     1: ((1, 1), (2, -1), (0, 1)),
     2: ((2, 1), (1, 1), (0, 1)),
@@ -54,10 +54,13 @@ class Axes:
     grid: Grid | None = None
 
     @classmethod
-    def of(cls, origin_mm: Pixels, steps_mm: Pixels, shape: tuple[int, ...]) -> Self:
+    def of(
+        cls, origin_mm: Pixels, steps_mm: Pixels, shape: tuple[int, ...], plane: str | None = None
+    ) -> Self:
         """Take the first voxel and one step along each stored axis, in DICOM's patient frame.
 
-        The slices are axial, unless the scan is a single slice or has thick ones in another plane.
+        Without a `plane` the slices are axial, unless the scan is a single slice or has thick ones
+        in another plane.
         """
         lengths = np.linalg.norm(steps_mm, axis=1)
         if not np.isfinite(lengths).all() or lengths.min() == 0:
@@ -66,21 +69,23 @@ class Axes:
         # By patient axis; rounded, so that the stored order breaks no tie but an exact one.
         along = max(permutations(range(3)), key=lambda p: closeness[p, range(3)].sum().round(9))
         thickest = int(lengths.argmax())
-        if min(shape[:3]) == 1:
+        if plane:
+            crossed = PLANES.index(plane)
+        elif min(shape[:3]) == 1:
             crossed = along.index(shape.index(1))
         elif lengths[thickest] >= _THICK * np.median(lengths):
             crossed = along.index(thickest)
         else:
             crossed = 2
-        plane = _PLANES[crossed]
-        order = tuple(along[axis] for axis, _ in plane)
-        flipped = [i for i, (axis, way) in enumerate(plane) if steps_mm[order[i], axis] * way < 0]
+        view = _VIEWS[crossed]
+        order = tuple(along[axis] for axis, _ in view)
+        flipped = [i for i, (axis, way) in enumerate(view) if steps_mm[order[i], axis] * way < 0]
         depth, height, width = (float(f"{lengths[stored]:.6g}") for stored in order)
         edges = (steps_mm * (np.array(shape[:3]) - 1)[:, None])[list(order)]
         first = origin_mm + edges[flipped].sum(axis=0)
         edges[flipped] *= -1
         corners = tuple(np.vstack([first, first + edges]).ravel().tolist())
-        return cls(order, tuple(flipped), Grid(_NAMES[crossed], (depth, height, width), corners))
+        return cls(order, tuple(flipped), Grid(PLANES[crossed], (depth, height, width), corners))
 
     def to_patient(self, pixels: Pixels) -> Pixels:
         return np.flip(pixels.transpose(*self.order, 3), self.flipped)
