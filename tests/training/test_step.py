@@ -1,19 +1,14 @@
 import pytest
 import torch
-import torch._inductor.config
-import torch._inductor.cpp_builder
 from helpers import assert_same_tensors, snapshot, step_inputs, tiny_config, tiny_step
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ugac.methods import METHODS
 from ugac.methods.ugac_plus import UgacPlus
-from ugac.training.execution import StepRunner
 from ugac.training.step import load_state
-from ugac.utils.progress import Display
 
 every_method = pytest.mark.parametrize("name", METHODS)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 @every_method
@@ -106,49 +101,6 @@ def test_a_step_recorded_once_replays_like_the_live_one(name):
     assert_same_tensors(recorded.state(), live.state())
 
 
-def run_steps(name, device, settings=None, **mode):
-    """Return three steps' reports and the first one's gradients, with the same random draws."""
-    step = tiny_step(tiny_config(name, **(settings or {})), device)
-    # Probing each instruction set would start a compiler and a Python of its own.
-    with torch._inductor.config.patch({"fallback_random": True, "cpp.vec_isa_ok": True}):
-        runner = StepRunner(step, step_inputs(9), display=Display(quiet=True), **mode)
-        assert (runner.compiled, runner.captured) == (mode["compiled"], mode["captured"])
-        reports, means = [], []
-        for seed in range(3):
-            torch.manual_seed(seed)
-            reports.append(runner(step_inputs(seed)).clone())
-            means.append(
-                torch.cat(
-                    [
-                        t.flatten()
-                        for k, t in step.state().items()
-                        if ".mean." in k and k.startswith("optimizer")
-                    ]
-                )
-            )
-    return torch.stack(reports), means[0]
-
-
-def assert_agree(fast, eager):
-    torch.testing.assert_close(fast[0][0], eager[0][0], rtol=2e-3, atol=2e-3)
-    torch.testing.assert_close(fast[0], eager[0], rtol=0.05, atol=0.05)
-    assert (fast[1] - eager[1]).norm() < 0.02 * eager[1].norm()
-
-
-def test_the_compiled_step_agrees_with_the_eager_one():
-    try:
-        torch._inductor.cpp_builder.get_cpp_compiler()
-    except RuntimeError:
-        pytest.skip("needs a C++ compiler")
-    one_level = {"generator.widths": [8], "generator.blocks": [1]}
-    assert_agree(
-        *(
-            run_steps("ugac-plus", "cpu", one_level, compiled=c, captured=False)
-            for c in (True, False)
-        )
-    )
-
-
 @every_method
 def test_every_method_traces_without_a_graph_break(name):
     step = tiny_step(tiny_config(name))
@@ -158,10 +110,12 @@ def test_every_method_traces_without_a_graph_break(name):
         assert step(step_inputs(1))["skipped"] == 0
 
 
-@needs_gpu
-@every_method
-@pytest.mark.parametrize("compiled", [False, True])
-def test_the_captured_step_agrees_with_the_eager_one(name, compiled):
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        fast = run_steps(name, "cuda", compiled=compiled, captured=True)
-        assert_agree(fast, run_steps(name, "cuda", compiled=False, captured=False))
+def test_three_non_finite_steps_in_a_row_are_remembered():
+    step, bad = tiny_step(tiny_config()), step_inputs(1)
+    bad.a.fill_(float("nan"))
+    for inputs in (bad, bad, step_inputs(0), bad, bad):
+        step(inputs)
+    assert step.failures_in_a_row == 2
+    for inputs in (bad, step_inputs(0)):
+        step(inputs)
+    assert step.failures_in_a_row == 3

@@ -49,14 +49,8 @@ class OptimizerSettings(Settings):
 
 
 class Optimizer:
-    def __init__(
-        self,
-        network: nn.Module,
-        settings: OptimizerSettings,
-        dtype: torch.dtype,
-        ranks: Ranks = SINGLE,
-    ) -> None:
-        self._settings, self._ranks = settings, ranks
+    def __init__(self, network: nn.Module, settings: OptimizerSettings, dtype: torch.dtype) -> None:
+        self._settings = settings
         self._matrix_dtype = dtype
         hidden = {
             f"{name}.weight"
@@ -77,13 +71,13 @@ class Optimizer:
         total = sum(parameter.numel() for parameter in self.parameters)
         self._adam_size = total - sum(shape.numel() for shape in shapes)
         like = self.parameters[0].detach()
-        self._gradient, self._mean = like.new_zeros(total), like.new_zeros(total)
+        self._gradient, self.momentum = like.new_zeros(total), like.new_zeros(total)
         self._square = like.new_zeros(self._adam_size)
         self._count = like.new_zeros(())
         self._gradients = self._views(self._gradient)
 
     def state(self) -> dict[str, Tensor]:
-        means = zip(self._names, self._views(self._mean), strict=True)
+        means = zip(self._names, self._views(self.momentum), strict=True)
         squares = zip(self._names, self._views(self._square), strict=False)
         return {
             "count": self._count,
@@ -91,15 +85,15 @@ class Optimizer:
             **{f"square.{name}": view for name, view in squares},
         }
 
-    def minimize(self, loss: Tensor, rate_factor: Tensor) -> Tensor:
+    def minimize(self, loss: Tensor, rate_factor: Tensor, ranks: Ranks = SINGLE) -> Tensor:
         """Take one step down `loss`, or change nothing if it is not finite. Return which it was."""
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         with torch.no_grad():
             weights = [parameter.detach() for parameter in self.parameters]
             torch._foreach_copy_(self._gradients, gradients)
-            if self._ranks.size > 1:
+            if ranks.size > 1:
                 self._gradient[:1].add_(0 * loss)  # so that all skip the step if one must
-                self._ranks.all_mean(self._gradient)
+                ranks.all_mean(self._gradient)
             if decay := self._settings.weight_decay:
                 torch._foreach_add_(self._gradients, weights, alpha=decay)
             # The sum of squares also overflows where Adam's second moment would.
@@ -107,7 +101,7 @@ class Optimizer:
             taken = finite.float()
             self._gradient.masked_fill_(~finite, 0)
             sizes = [self._adam_size, *(math.prod(group) for group in self._groups)]
-            gradient, mean = self._gradient.split(sizes), self._mean.split(sizes)
+            gradient, mean = self._gradient.split(sizes), self.momentum.split(sizes)
             # Each rule leaves its update where the gradient was.
             self._adam(gradient[0], mean[0], taken)
             for shape, *group in zip(self._groups, gradient[1:], mean[1:], strict=True):

@@ -31,7 +31,7 @@ class PresetSpec:
     networks: Flat = field(default_factory=dict)  # replace those of a method without `own_networks`
     max_pool: int | None = None
     method: str = "ugac-plus"
-    cpu_size: Size = "small"
+    cpu_size: Size = "small"  # also on MPS, where steps run eagerly in float32
     epochs: int | None = None  # passes over the images; None leaves the length to the size
 
 
@@ -94,7 +94,7 @@ def resolve_config(
     colour = 3 in (dataset.a.domain.channels, dataset.b.domain.channels)
     preset_name = overrides.get("preset", "photo" if colour else "scan")
     preset = PRESETS[require_choice("preset", preset_name, PRESETS)]
-    size_name = overrides.get("size", preset.cpu_size if device.type == "cpu" else "full")
+    size_name = overrides.get("size", "full" if device.type == "cuda" else preset.cpu_size)
     size = SIZES[require_choice("size", size_name, SIZES)]
     method_name = overrides.get("method", preset.method)
     method = method_named(method_name)
@@ -121,7 +121,7 @@ def resolve_config(
     config = RunConfig.from_flat(values)
     if config.steps or config.minutes:
         return config
-    if device.type == "cpu" and not preset.epochs:
+    if device.type != "cuda" and not preset.epochs:
         return config.model_copy(update={"minutes": CPU_MINUTES})
     return config.with_steps(_default_steps(dataset, config.data, preset, size))
 

@@ -13,6 +13,8 @@ from ugac.training.optimizer import Optimizer
 from ugac.utils.devices import autocast
 from ugac.utils.distributed import SINGLE, Ranks
 
+MAX_FAILURES_IN_A_ROW = 3
+
 
 class EMA:
     """An exponential moving average. It starts at zero, which keeps the initial weights out."""
@@ -79,9 +81,9 @@ class TrainStep:
         self._data = config.data
         self.dtype = dtype
         self.device = next(method.parameters()).device
-        self._optimizers = {
-            "generators": Optimizer(method.generators, config.optimizer, dtype, ranks),
-            "discriminators": Optimizer(method.discriminators, config.optimizer, dtype, ranks),
+        self.optimizers = {
+            "generators": Optimizer(method.generators, config.optimizer, dtype),
+            "discriminators": Optimizer(method.discriminators, config.optimizer, dtype),
         }
         crop = config.data.crop
         self._pools = {
@@ -117,7 +119,7 @@ class TrainStep:
         groups = {
             "method": self.method.state_dict(),
             "average": self.ema.sums,
-            **{f"optimizer.{name}": opt.state() for name, opt in self._optimizers.items()},
+            **{f"optimizer.{name}": opt.state() for name, opt in self.optimizers.items()},
             **{
                 f"pool.{n}": {"images": p.images, "filled": p.filled}
                 for n, p in self._pools.items()
@@ -147,14 +149,16 @@ class TrainStep:
                     out = self._generate(batch)
                 losses = self._losses(phase, batch, out)
             total = torch.stack(list(losses.values())).sum()
-            taken.append(self._optimizers[phase].minimize(total, rate_factor))
+            taken.append(self.optimizers[phase].minimize(total, rate_factor, self.ranks))
             report |= {name: loss.detach() for name, loss in losses.items()}
 
         finite = taken[0] & taken[1]
         if statistics is not None:
             self._restore_statistics(statistics, unless=finite)
         self.ema.update(decay)
-        self.failures_in_a_row.add_(1).mul_(~finite)
+        # At its limit the count stays, since the host looks at it only now and then.
+        failures = self.failures_in_a_row
+        failures.add_(~finite).mul_(~finite | (failures >= MAX_FAILURES_IN_A_ROW))
         return report | {"skipped": (~finite).float()}
 
     def _batch(self, inputs: StepInputs) -> Batch:
@@ -174,7 +178,7 @@ class TrainStep:
 
     def _losses(self, phase: str, batch: Batch, out: Tensors) -> Tensors:
         # Frozen for the generators' update, or its backward pass would compute their gradients too.
-        for parameter in self._optimizers["discriminators"].parameters:
+        for parameter in self.optimizers["discriminators"].parameters:
             parameter.requires_grad_(phase == "discriminators")
         if phase == "generators":
             return self._generator_losses(batch, out)

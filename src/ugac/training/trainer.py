@@ -1,5 +1,6 @@
 """The training loop: steps, logging, saving and stopping."""
 
+import gc
 import math
 import signal
 import threading
@@ -9,6 +10,7 @@ from dataclasses import replace
 from datetime import timedelta
 from statistics import median
 from time import perf_counter
+from typing import Self
 
 import torch
 
@@ -23,8 +25,8 @@ from ugac.training.loader import BatchLoader
 from ugac.training.run_folder import RunFolder
 from ugac.training.samples import write_samples
 from ugac.training.shipping import ModelBuilder
-from ugac.training.step import TrainStep
-from ugac.utils.devices import seed_torch
+from ugac.training.step import MAX_FAILURES_IN_A_ROW, TrainStep
+from ugac.utils.devices import is_out_of_memory, seed_torch
 from ugac.utils.distributed import SINGLE, Ranks
 from ugac.utils.errors import Diverged, Stopped, UgacError
 from ugac.utils.progress import Display
@@ -34,7 +36,6 @@ _TRAINING_SHARE = 0.95  # of the time that is left; the rest is for sheets and c
 _MIN_TRAINING_SHARE = 0.25  # of `minutes`
 _CLOSING_SECONDS = 12  # for loading Python before the run, and for the check after it
 _NOMINAL_STEPS_IN_A_MINUTE = 100
-_MAX_FAILURES_IN_A_ROW = 3
 _MIN_WORK_PER_SAVE = 20  # in multiples of the time that the last save took
 
 
@@ -69,6 +70,27 @@ class Trainer:
         self._builder = ModelBuilder(self._step, dataset, config)
         self._views = dataset.views(config.data.held_out, config.data.slices)
         self._done = 0
+
+    @classmethod
+    def that_fits(
+        cls,
+        config: RunConfig,
+        dataset: Dataset,
+        device: torch.device,
+        display: Display,
+        ranks: Ranks = SINGLE,
+    ) -> Self:
+        """Halve the batch until a step fits in memory. Several processes cannot agree on that."""
+        while True:
+            try:
+                return cls(config, dataset, device, display, ranks)
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or config.data.batch == 1 or ranks.size > 1:
+                    raise
+            data = config.data.model_copy(update={"batch": config.data.batch // 2})
+            config = config.model_copy(update={"data": data})
+            display.say(f"The device ran out of memory, so data.batch is lowered to {data.batch}.")
+            gc.collect()  # the failed step's tensors
 
     @property
     def mode(self) -> str:
@@ -189,10 +211,10 @@ class Trainer:
         return write_samples(path, nets, shown, self.config.data.slices, self._device)
 
     def _require_progress(self, done: int, steps: int) -> None:
-        failures = int(self._step.failures_in_a_row)
-        if failures >= min(steps, _MAX_FAILURES_IN_A_ROW):
+        limit = min(steps, MAX_FAILURES_IN_A_ROW)
+        if self._step.failures_in_a_row >= limit:
             raise Diverged(
-                f"training diverged: the last {failures} of {done} steps were not finite. They "
+                f"training diverged: by step {done}, {limit} steps in a row were not finite. They "
                 "changed nothing, and any earlier checkpoint is kept. Look for extreme values in "
                 "the images, or lower optimizer.rate, and train into a new --out."
             )

@@ -5,23 +5,25 @@ import torch
 from ugac.utils.errors import UgacError
 
 
-def pick_device(name: str = "auto") -> torch.device:
-    """Return the named device; `auto` takes CUDA, then MPS, then the CPU."""
-    present = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
-        "cpu": True,
+def pick_device(name: str | torch.device = "auto") -> torch.device:
+    """Return the named device, such as `cuda:1`; `auto` takes CUDA, then MPS, then the CPU."""
+    if str(name) in ("cpu", "cpu:0"):
+        return torch.device("cpu")
+    counts = {
+        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "mps": torch.mps.device_count(),
     }
-    usable = [kind for kind, found in present.items() if found]
+    usable = [*(kind for kind, count in counts.items() if count), "cpu"]
+    usable += [f"{kind}:{index}" for kind, count in counts.items() for index in range(count)]
     if name == "auto":
         return torch.device(usable[0])
-    if name not in usable:
+    if str(name) not in usable:
         choices = ", ".join(["auto", *usable])
-        raise UgacError(f"device {name!r} is not available here. Choose one of: {choices}.")
+        raise UgacError(f"device {str(name)!r} is not available here. Choose one of: {choices}.")
     return torch.device(name)
 
 
-def is_out_of_memory(error: RuntimeError) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     """Only CUDA has an exception of its own for it."""
     return isinstance(error, torch.OutOfMemoryError) or any(
         words in str(error) for words in ("DefaultCPUAllocator", "MPS backend out of memory")
