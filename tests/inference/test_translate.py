@@ -112,7 +112,7 @@ def test_a_second_batch_joins_the_first(tmp_path, out, capsys):
     ugac.translate(random_translator(), folder, out=out)
     ugac.translate(random_translator(), [folder / "1.png", long], out=out)
     assert [row["file"] for row in summary(out)] == ["0.png", "1.png", long.name]
-    assert "Replacing 1 earlier" in capsys.readouterr().err
+    assert "1 of them were already there" in capsys.readouterr().err
 
 
 def test_a_name_like_a_formula_stays_text(tmp_path, out):

@@ -21,9 +21,17 @@ app = typer.Typer()
 @app.command(epilog="Example: ugac translate run new_t1/ --out result")
 def translate(
     model: Model,
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images or folders.")],
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="INPUT...", help="Images, folders, quoted patterns or .txt files of paths."
+        ),
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Gets images/, sigma/, summary.csv.")],
     reverse: Reverse = False,
+    level: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Of a slide's pyramid; 0 is the finest.")
+    ] = 0,
     passes: Passes = None,
     precision: Annotated[
         str,
@@ -35,13 +43,14 @@ def translate(
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
-    """Translate images, each with a map of its uncertainty."""
+    """Translate images, each with a map of its uncertainty. The same command resumes."""
     with plain_errors():
         ugac.translate(
             model,
             inputs,
             out=out,
             reverse=reverse,
+            level=level,
             passes=passes,
             precision=precision,
             distributed=True,

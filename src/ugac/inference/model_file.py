@@ -14,7 +14,7 @@ from ugac.data.normalization import DIRECTIONS, Direction, Domain
 from ugac.inference.ood import OodDetector
 from ugac.inference.tta import TestTimeAugmentation
 from ugac.inference.uncertainty import ErrorModel
-from ugac.io.tensors import read_tensors, write_tensors
+from ugac.io.tensors import checksum, read_tensors, write_tensors
 from ugac.nets import GeneratorSettings
 from ugac.nets.generator import Generator, Slab
 from ugac.nets.imported import ImportedResNetSettings, ImportedUNetSettings
@@ -112,14 +112,23 @@ class Model:
 
 
 def write_model(path: Path, model: Model) -> None:
+    write_tensors(path, _tensors(model), model.card.model_dump(mode="json"))
+
+
+def model_name(model: Model) -> str:
+    """Return a name that tells models apart, and that a copy keeps: the method and a checksum."""
+    card = model.card.model_dump_json(exclude_defaults=True)
+    return f"{model.card.method} {checksum(_tensors(model), card)[:10]}"
+
+
+def _tensors(model: Model) -> dict[str, Tensor]:
     groups = {
         **{str(name): net.state_dict() for name, net in model.generators.items()},
         **{f"reference.{name}": vars(each) for name, each in model.ood_detectors.items()},
         **{f"error_model.{name}": vars(each) for name, each in model.error_models.items()},
         "fingerprints": model.fingerprints,
     }
-    tensors = {f"{group}.{k}": t for group, members in groups.items() for k, t in members.items()}
-    write_tensors(path, tensors, model.card.model_dump(mode="json"))
+    return {f"{group}.{k}": t for group, members in groups.items() for k, t in members.items()}
 
 
 def model_path(model: Path) -> Path:

@@ -1,54 +1,45 @@
 """`ugac.translate`: from files and folders to their translations."""
 
-import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
-from os.path import abspath, commonpath
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from os.path import realpath
 from pathlib import Path
-from threading import Lock
+from threading import Event
+from typing import NamedTuple
 
-import numpy as np
-
-from ugac.data.normalization import DIRECTIONS, to_domain
-from ugac.data.resampling import resize_slices
-from ugac.inference.maps import Maps
-from ugac.inference.model_file import ModelCard
+from ugac.data.normalization import DIRECTIONS
+from ugac.inference import bids
+from ugac.inference.images import Translation, translated
+from ugac.inference.jobs import Job, place_jobs, plan_jobs
 from ugac.inference.ood import is_flagged
-from ugac.inference.translator import Translator, as_written, holds_labels, load
-from ugac.io.arrays import Array, Converted, allocate, in_file_order
-from ugac.io.files import Series, find_images, read_image, relative_name, sort_out
-from ugac.io.image import Writer
-from ugac.io.outputs import require_own, writing
-from ugac.io.paths import AnyPath, as_paths, without_suffix
-from ugac.io.summary import (
-    BOUNDS,
-    IMAGES,
-    SIGMA,
-    SUMMARY,
-    Outcome,
-    count_listed,
-    directions_listed,
-    holds_translations,
-    update_summary,
-)
+from ugac.inference.translator import Translator, load
+from ugac.io.arrays import frames_of
+from ugac.io.files import read_image
+from ugac.io.image import SOFTWARE, Content, Image, Output
+from ugac.io.paths import AnyPath, as_path, as_paths
+from ugac.io.results import MAP_FOLDERS, Entry, Fingerprint, ResultFolder, folded, staging, stored
+from ugac.io.summary import BOUNDS, IMAGES, SIGMA, SUMMARY, Outcome
 from ugac.utils.devices import pick_device
 from ugac.utils.distributed import SINGLE, init_distributed
 from ugac.utils.errors import UgacError, listing
-from ugac.utils.progress import Display
+from ugac.utils.progress import Display, plural
+from ugac.utils.signals import unwinding
 
 _CPU_THREADS = 2
 _GPU_THREADS = 6  # a GPU outruns several readers
 
 
-@dataclass(frozen=True)
-class Job:
-    source: Path
-    name: Path  # relative; unique among the jobs
-    stem: Path  # `name` without its extension, unless another job would then share it
-    parts: tuple[Path, ...] = ()  # the files of a DICOM series
+class _Task(NamedTuple):
+    job: Job
+    earlier: Entry | None  # the result that the folder has of it
+
+
+class _Done(NamedTuple):
+    outcome: Outcome
+    warnings: Sequence[str] = ()
+    kept: bool = False  # the folder already had it
 
 
 def translate(
@@ -57,189 +48,209 @@ def translate(
     *,
     out: AnyPath,
     reverse: bool = False,
+    level: int = 0,
     passes: int | None = None,
     precision: str | None = None,
     device: str = "auto",
     distributed: bool = False,
     quiet: bool = False,
 ) -> list[Outcome]:
-    """Translate files and folders into `out`: `images/`, `sigma/` and `summary.csv`.
+    """Translate files, folders, patterns and lists into `out`: `images/`, `sigma/`, `summary.csv`.
 
     A calibrated model adds `lower/` and `upper/`, and an uncalibrated baseline has no `sigma/`.
-    A bad file does not stop the rest; once they are written, a `UgacError` names it. With
+    `level` is that of a slide's pyramid. A bad file does not stop the rest; once they are written,
+    a `UgacError` names it. The same call, made again, goes on where it stopped. With
     `distributed`, all of torchrun's processes make this call, and share out the files.
     """
-    paths, folder = as_paths(inputs), Path(out)
+    paths, folder = as_paths(inputs), as_path(out)
     torch_device = model.device if isinstance(model, Translator) else pick_device(device)
     ranks = init_distributed(torch_device) if distributed else SINGLE
-    display = Display(quiet or not ranks.is_rank0)
+    display = Display(quiet, silent=not ranks.is_rank0)
     translator = load(model, device=device, passes=passes, precision=precision)
     translator.domains(reverse=reverse)  # a one-way model refuses before anything is written
-    jobs = ranks.run_on_rank0(
-        lambda: _prepare_folder(translator.card, paths, folder, reverse, display)
-    )
-    translator.show_warnings(display)
-    shares = ranks.all_gather(
-        _translate_files(translator, jobs[ranks.rank :: ranks.size], folder, reverse, display)
-    )
-    outcomes = [shares[index % ranks.size][index // ranks.size] for index in range(len(jobs))]
-    ranks.run_on_rank0(lambda: update_summary(folder, outcomes))
+    worker = _Worker(translator, translator.name, folder, reverse, level)
+    results: ResultFolder | None = None  # rank 0 holds the lock and writes the summary
 
-    problems = [
-        f"{job.source}: {outcome.error}"
-        for job, outcome in zip(jobs, outcomes, strict=True)
-        if outcome.error is not None
-    ]
-    display.say(f"Translated {len(jobs) - len(problems)} of {len(jobs)} images into {folder}.")
-    if translator.card.has_sigma and not translator.card.calibration:
+    def prepare() -> list[_Task]:
+        nonlocal results
+        jobs = plan_jobs(paths, display)
+        _require_outside(jobs, folder)
+        results = stack.enter_context(ResultFolder.open(folder))
+        return _tasks(jobs, results, translator, reverse, display)
+
+    def note(outcome: Outcome) -> None:
+        if results:
+            results.note(outcome)
+
+    with unwinding("Run the same command to go on."), ExitStack() as stack:
+        tasks = ranks.run_on_rank0(prepare)
+        translator.show_warnings(display)
+        shares = ranks.all_gather(worker.run(tasks[ranks.rank :: ranks.size], note, display))
+        done = [shares[index % ranks.size][index // ranks.size] for index in range(len(tasks))]
+        for each in done:
+            note(each.outcome)
+        ranks.run_on_rank0(stack.close)
+    _report(tasks, done, worker, display)
+    return [each.outcome for each in done]
+
+
+def _require_outside(jobs: Sequence[Job], folder: Path) -> None:
+    written = [realpath(folder / name) for name in MAP_FOLDERS]
+    for job in jobs:
+        if any(map(job.real_source.is_relative_to, written)):
+            raise UgacError(f"{job.source}: lies where the outputs go. Choose another --out.")
+
+
+def _tasks(
+    jobs: Sequence[Job],
+    results: ResultFolder,
+    translator: Translator,
+    reverse: bool,
+    display: Display,
+) -> list[_Task]:
+    """Place the jobs in a folder, provided that it holds only results of the same kind."""
+    folder, entries = results.path, results.entries
+    outcomes = [entry.outcome for entry in entries.values()]
+    if not translator.model.error_models and any(outcome.calibrated for outcome in outcomes):
+        raise UgacError(
+            f"{folder}: holds a calibrated model's intervals, and this model has none. "
+            "Give the calibrated model, or choose another --out."
+        )
+    if any(outcome.direction == DIRECTIONS[not reverse] for outcome in outcomes):
+        raise UgacError(f"{folder}: holds translations the other way. Choose another --out.")
+    target = getattr(translator.domains(reverse=reverse)[1], "name", "")
+    placed = place_jobs(jobs, entries, folder, target)
+    if moved := [(a.name, b.name) for a, b in zip(jobs, placed, strict=True) if a.name != b.name]:
+        display.warn(
+            f"{folder} has other sources' results under the names of "
+            f"{plural(len(moved), 'input')}. Those stay, and {moved[0][0]} is now called "
+            f"{moved[0][1]}. {SUMMARY} names each source."
+        )
+    results.expect(job.name.as_posix() for job in placed)
+    return [_Task(job, entries.get(folded(job.name))) for job in placed]
+
+
+@dataclass(frozen=True)
+class _Worker:
+    """Brings results up to date, a few at a time."""
+
+    translator: Translator
+    model: str
+    folder: Path
+    reverse: bool
+    level: int
+    stop: Event = field(default_factory=Event)
+
+    def run(
+        self, tasks: Sequence[_Task], note: Callable[[Outcome], None], display: Display
+    ) -> list[_Done]:
+        def work(task: _Task) -> _Done:
+            done = self._attempt(task)
+            note(done.outcome)
+            advance()
+            return done
+
+        # Signals reach only the main thread, so none comes between a result's files and its row.
+        threads = _CPU_THREADS if self.translator.device.type == "cpu" else _GPU_THREADS
+        with display.bar("Translating", len(tasks)) as advance, ThreadPoolExecutor(threads) as pool:
+            try:
+                return list(pool.map(work, tasks, buffersize=64 * threads))
+            finally:
+                self.stop.set()
+
+    def _check_stop(self) -> None:
+        if self.stop.is_set():
+            raise CancelledError
+
+    def _attempt(self, task: _Task) -> _Done:
+        self._check_stop()
+        job, earlier = task
+        try:
+            return self._update(job, earlier)
+        except UgacError as error:
+            cause = str(error)
+        except MemoryError:
+            cause = "does not fit in memory. Split the image."
+        if earlier:
+            return _Done(replace(earlier.outcome, error=f"{cause} Its earlier result stays."))
+        return _Done(Outcome(job.name.as_posix(), cause, source=str(job.real_source)))
+
+    def _update(self, job: Job, earlier: Entry | None) -> _Done:
+        translator, source, stem = self.translator, str(job.real_source), job.stem.as_posix()
+        recipe = (
+            f"{SOFTWARE}, {self.model}, {DIRECTIONS[self.reverse]}, level {self.level}, "
+            f"{translator.tta.passes} passes, {translator.precision}"
+        )
+        content = Fingerprint.of(job.files(), earlier.content if earlier else None)
+        if (
+            earlier
+            and (earlier.recipe, earlier.content.digest) == (recipe, content.digest)
+            and earlier.is_intact(self.folder)
+        ):
+            outcome = replace(earlier.outcome, source=source)
+            entry = replace(earlier, outcome=outcome, content=content, folder=realpath(self.folder))
+            if entry != earlier:  # the source has moved, or was touched
+                entry.write(self.folder)
+            return _Done(outcome, entry.warnings, kept=True)
+
+        image = read_image(job.source, job.parts, self.level)
+        result = translated(translator, image, reverse=self.reverse, between_tiles=self._check_stop)
+        outcome = Outcome(
+            job.name.as_posix(),
+            mean_sigma=result.mean_sigma(),
+            unfamiliarity=result.unfamiliarity,
+            flagged=is_flagged(result.unfamiliarity),
+            calibrated=result.maps.lower is not None,
+            direction=DIRECTIONS[self.reverse],
+            model=self.model,
+            source=source,
+        )
+        entry = Entry(outcome, stem, recipe, content, image.subject, list(image.warnings))
+        with staging(self.folder, earlier) as stage:
+            self._write(result, image, job, stage)
+            entry = stored(entry, earlier, stage, self.folder)
+        return _Done(entry.outcome, entry.warnings)
+
+    def _write(self, result: Translation, image: Image, job: Job, stage: Path) -> None:
+        maps, target = result.maps, self.translator.domains(reverse=self.reverse)[1]
+        sigma: Content = "uncalibrated sigma" if maps.lower is None else "calibrated sigma"
+        kinds: list[Content] = ["translation", sigma, "lower bound", "upper bound"]
+        arrays = maps.image, maps.sigma, maps.lower, maps.upper
+        for folder, kind, values in zip((IMAGES, SIGMA, *BOUNDS), kinds, arrays, strict=True):
+            if values is not None:
+                self._check_stop()
+                output = Output(kind, target.modality, self.model, result.no_data)
+                stem, series = stage / folder / job.stem, len(frames_of(values)) > 1
+                image.writer.write(stem, values, output)
+                bids.write_sidecar(stem, job.source, output, series=series)
+
+
+def _report(
+    tasks: Sequence[_Task], done: Sequence[_Done], worker: _Worker, display: Display
+) -> None:
+    """Say what was done, and raise what was not."""
+    folder, card = worker.folder, worker.translator.card
+    problems, warnings, replaced = [], [], 0
+    for (job, earlier), each in zip(tasks, done, strict=True):
+        warnings += [f"{job.source}: {warning}" for warning in each.warnings]
+        if each.outcome.error is not None:
+            problems.append(f"{job.source}: {each.outcome.error}")
+        elif earlier and not each.kept:
+            replaced += 1
+    message = f"Translated {len(done) - len(problems)} of {len(done)} images into {folder}."
+    if kept := sum(each.kept for each in done):
+        message += f" {kept} of them were already there."
+    if replaced:
+        message += f" {replaced} replaced an earlier result of the same source."
+    display.say(message)
+    if card.has_sigma and not card.calibration:
         display.say("σ is not calibrated, and may understate the error. See ugac calibrate.")
-    if odd := [outcome.file for outcome in outcomes if outcome.flagged]:
-        display.say(
-            f"Warning: {len(odd)} input(s), such as {odd[0]}, are unlike the training images, and "
+    if warnings:
+        display.warn(listing(warnings))
+    if odd := [each.outcome.file for each in done if each.outcome.flagged]:
+        display.warn(
+            f"{len(odd)} input(s), such as {odd[0]}, are unlike the training images, and "
             f"flagged in {SUMMARY}. Check the direction, the contrast and the image's quality."
         )
     if problems:
         raise UgacError(listing(problems))
-    return outcomes
-
-
-def _prepare_folder(
-    card: ModelCard, inputs: Sequence[Path], folder: Path, reverse: bool, display: Display
-) -> list[Job]:
-    """Return the jobs, provided that their outputs replace only earlier ones of the same kind."""
-    folders = [folder / name for name in (IMAGES, SIGMA, *BOUNDS)]
-    require_own([*folders, folder / SUMMARY], "translate", marked=holds_translations(folder))
-    jobs = plan_jobs(inputs, display)
-    written = [path.resolve() for path in folders]
-    for job in jobs:
-        if any(map(job.source.resolve().is_relative_to, written)):
-            raise UgacError(f"{job.source}: lies where the outputs go. Choose another --out.")
-    if not card.calibration and (stale := [n for n in BOUNDS if any((folder / n).glob("*"))]):
-        raise UgacError(
-            f"{folder / stale[0]}: holds a calibrated model's intervals, which would pass for "
-            "this one's. Choose another --out."
-        )
-    if DIRECTIONS[not reverse] in directions_listed(folder):
-        raise UgacError(f"{folder}: holds translations the other way. Choose another --out.")
-    if replaced := count_listed(folder, [job.name.as_posix() for job in jobs]):
-        display.say(f"Replacing {replaced} earlier translation(s) of the same name in {folder}.")
-    update_summary(folder, [])  # marks the folder as ours, should this call be cut short
-    return jobs
-
-
-def _translate_files(
-    translator: Translator, jobs: Sequence[Job], folder: Path, reverse: bool, display: Display
-) -> list[Outcome]:
-    network = Lock()  # one file is in the network while others are read or written
-
-    def attempt(job: Job) -> Outcome:
-        try:
-            return _translate_file(translator, job, folder, reverse, network)
-        except UgacError as error:
-            return Outcome(job.name.as_posix(), error=str(error))
-        except MemoryError:
-            return Outcome(job.name.as_posix(), error="does not fit in memory. Split the image.")
-
-    threads = _CPU_THREADS if translator.device.type == "cpu" else _GPU_THREADS
-    outcomes = []
-    with ThreadPoolExecutor(threads) as pool, display.bar("Translating", len(jobs)) as advance:
-        for outcome in pool.map(attempt, jobs):
-            outcomes.append(outcome)
-            advance()
-    return outcomes
-
-
-def _translate_file(
-    translator: Translator, job: Job, folder: Path, reverse: bool, network: Lock
-) -> Outcome:
-    source, target = translator.domains(reverse=reverse)
-    image = read_image(job.source, job.parts)
-
-    def on_input_grid(name: str, values: Array) -> Array:
-        return resize_slices(values, image.pixels.shape[1:3], labels=holds_labels(name, target))
-
-    with network:
-        pixels = to_domain(image.pixels, source, image.grid, image.modality)
-        scaled = Converted(pixels, source.scale)
-        predictor = translator.predictor(reverse=reverse)
-        in_units = predictor.predict(scaled, partial(as_written, target=target), allocate)
-        maps = in_units.apply_named(on_input_grid)
-        unfamiliarity = translator.unfamiliarity(scaled, reverse=reverse)
-    _write(maps, image.writer, folder, job.stem, target.modality)
-    return Outcome(
-        job.name.as_posix(),
-        mean_sigma=None if maps.sigma is None else _mean(maps.sigma),
-        unfamiliarity=unfamiliarity,
-        flagged=is_flagged(unfamiliarity),
-        calibrated=maps.lower is not None,
-        direction=DIRECTIONS[reverse],
-    )
-
-
-def _write(
-    maps: Maps[Array], writer: Writer, folder: Path, stem: Path, modality: str | None
-) -> None:
-    writer.write_image(folder / IMAGES / stem, maps.image, modality)
-    if maps.sigma is None:
-        for path in writer.sigma_files(folder / SIGMA / stem):
-            with writing(path):  # another model's, which would pass for this image's
-                path.unlink(missing_ok=True)
-    elif maps.lower is None or maps.upper is None:
-        writer.write_sigma(folder / SIGMA / stem, maps.sigma, "uncalibrated sigma")
-    else:
-        writer.write_sigma(folder / SIGMA / stem, maps.sigma, "calibrated sigma")
-        writer.write_image(folder / BOUNDS[0] / stem, maps.lower, modality, "lower bound")
-        writer.write_image(folder / BOUNDS[1] / stem, maps.upper, modality, "upper bound")
-
-
-def _mean(values: Array) -> float:
-    total = sum(band.sum(dtype=np.float64) for band in in_file_order(values))
-    return float(total / math.prod(values.shape))
-
-
-def plan_jobs(inputs: Sequence[Path], display: Display) -> list[Job]:
-    """List the inputs' images under names that do not overwrite each other."""
-    names: dict[Path, Path] = {}
-    series: Series = {}
-    for given in filter(Path.is_dir, inputs):
-        found = find_images(given)
-        if found.skipped:
-            display.say(found.skipped_note())
-        names |= {_absolute(path): relative_name(path, given) for path in found.images}
-        series |= {_absolute(path): parts for path, parts in found.series.items()}
-    # Files that are named outright are all tried, and a shell's *.dcm is a series too.
-    files = [_absolute(path) for path in inputs if not path.is_dir()]
-    joined = sort_out(set(files)).series
-    inside = {part for parts in joined.values() for part in parts}
-    names |= {
-        path: Path(path.name) for path in [*joined, *files] if path in joined or path not in inside
-    }
-    series |= joined
-    if not names:
-        raise UgacError("nothing to translate. Give at least one file or folder.")
-
-    if _repeated(list(names.values())):
-        parent = commonpath([source.parent for source in names])
-        names = {source: source.relative_to(parent) for source in names}
-    stems = {source: without_suffix(name) for source, name in names.items()}
-    for _ in range(2):  # a.png and a.jpg keep their extensions, which may then meet a.png.tif
-        shared = _repeated(list(stems.values()))
-        stems = {s: names[s] if _folded(stem) in shared else stem for s, stem in stems.items()}
-    if clash := _repeated(list(stems.values())):
-        raise UgacError(f"two inputs are called {min(clash)}, apart from case. Rename one.")
-    return [
-        Job(source, name, stems[source], series.get(source, ())) for source, name in names.items()
-    ]
-
-
-def _absolute(path: Path) -> Path:
-    return Path(abspath(path))  # noqa: PTH100
-
-
-def _folded(name: Path) -> str:
-    """Return a name as the file systems of Windows and macOS compare it."""
-    return name.as_posix().casefold()
-
-
-def _repeated(names: Sequence[Path]) -> set[str]:
-    return {name for name, count in Counter(map(_folded, names)).items() if count > 1}

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,14 +9,21 @@ from numpy.typing import ArrayLike
 
 from ugac.data.normalization import DIRECTIONS, Direction, Domain, to_domain
 from ugac.inference.maps import IMAGE_MAPS, Maps
-from ugac.inference.model_file import Model, ModelCard, model_path, read_model, write_model
+from ugac.inference.model_file import (
+    Model,
+    ModelCard,
+    model_name,
+    model_path,
+    read_model,
+    write_model,
+)
 from ugac.inference.module import TranslatorModule
 from ugac.inference.ood import OodDetector, is_flagged
 from ugac.inference.tiling import TiledPredictor
 from ugac.inference.uncertainty import ErrorModel, Uncertainty
 from ugac.io.arrays import Array, Converted, Pixels
 from ugac.io.image import MAX_PIXELS, check_finite, check_size
-from ugac.io.paths import AnyPath
+from ugac.io.paths import AnyPath, as_path
 from ugac.utils.devices import pick_device
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
@@ -83,6 +89,11 @@ class Translator:
     @property
     def card(self) -> ModelCard:
         return self.model.card
+
+    @property
+    def name(self) -> str:
+        """Return the method and a checksum, by which outputs name their model."""
+        return model_name(self.model)
 
     @property
     def context(self) -> int:
@@ -185,7 +196,7 @@ class Translator:
             display.warn(sentence)
 
     def save(self, path: AnyPath) -> None:
-        write_model(Path(path), self.model)
+        write_model(as_path(path), self.model)
 
     def _direction(self, reverse: bool) -> Direction:
         direction = DIRECTIONS[reverse]
@@ -239,7 +250,7 @@ def load(
     """
     if not isinstance(model, Translator):
         return Translator(
-            read_model(model_path(Path(model))), device, passes, precision or "float32"
+            read_model(model_path(as_path(model))), device, passes, precision or "float32"
         )
     passes = model.tta.passes if passes is None else passes
     return Translator(model.model, model.device.type, passes, precision or model.precision)

@@ -1,17 +1,23 @@
-"""`summary.csv`, which lists a folder of translations and marks it as one."""
+"""`summary.csv`: the table of a result folder. People open it, edit it and save it again."""
 
+import codecs
 import csv
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ugac.io.outputs import file_cell, write_table
+from ugac.io.outputs import file_cell, marker, write_table
 
 IMAGES, SIGMA, SUMMARY = "images", "sigma", "summary.csv"
 BOUNDS = "lower", "upper"
-_COLUMNS = ["file", "status", "mean_sigma", "unfamiliarity", "flagged", "calibrated", "direction"]
-_MARK = b"file,status,mean_sigma"
+COLUMNS = (
+    *("file", "status", "mean_sigma", "unfamiliarity", "flagged", "calibrated", "direction"),
+    *("model", "source", "output"),
+)
+_HEADER_BYTES = 2**12
+
+Row = dict[str, str]  # by column, the user's own included
 
 
 @dataclass(frozen=True)
@@ -25,37 +31,17 @@ class Outcome:
     flagged: bool | None = None
     calibrated: bool | None = None
     direction: str | None = None
+    model: str | None = None  # its method and checksum
+    source: str | None = None  # absolute, with links followed
+    output: str | None = None  # the image's file or folder, within the result folder
 
     @property
     def status(self) -> str:
         return "ok" if self.error is None else f"error: {self.error}"
 
-
-def holds_translations(folder: Path) -> bool:
-    path = folder / SUMMARY
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_MARK)) == _MARK
-
-
-def count_listed(folder: Path, files: Iterable[str]) -> int:
-    """Return how many of these files the folder already holds translations of."""
-    done = {name for name, row in _rows(folder).items() if row[1:2] == ["ok"]}
-    return len(done & set(map(file_cell, files)))
-
-
-def directions_listed(folder: Path) -> set[str]:
-    return {row[_COLUMNS.index("direction")] for row in _rows(folder).values()} - {""}
-
-
-def update_summary(folder: Path, outcomes: Iterable[Outcome]) -> None:
-    """Add or replace these files' rows, and keep those of earlier translations."""
-    rows = _rows(folder)
-    for outcome in outcomes:
-        name = file_cell(outcome.file)
-        rows[name] = [name, *(_cell(getattr(outcome, column)) for column in _COLUMNS[1:])]
-    write_table(folder / SUMMARY, [_COLUMNS, *rows.values()])
+    def row(self) -> Row:
+        cells = {column: _cell(getattr(self, column)) for column in COLUMNS}
+        return cells | {"file": file_cell(self.file)}
 
 
 def _cell(value: float | str | None) -> str:
@@ -66,9 +52,44 @@ def _cell(value: float | str | None) -> str:
     return "" if value is None else f"{value:.6g}"
 
 
-def _rows(folder: Path) -> dict[str, list[str]]:
-    if not holds_translations(folder):
-        return {}
-    text = (folder / SUMMARY).read_bytes().decode(errors="surrogateescape")
-    _, *rows = csv.reader(io.StringIO(text, newline=""))
-    return {row[0]: row + [""] * (len(_COLUMNS) - len(row)) for row in rows if row}
+def holds_translations(folder: Path) -> bool:
+    """Tell a result folder by its record. Those of ugac 0.1 have only their summary."""
+    return marker(folder, "translate").is_dir() or _table(folder, _HEADER_BYTES) is not None
+
+
+def read_summary(folder: Path) -> dict[str, Row]:
+    """Return the rows by file, as far as they can be read."""
+    rows = {}
+    try:
+        for cells in _table(folder) or ():
+            row = {column: cell or "" for column, cell in cells.items() if column}
+            rows[row["file"].removeprefix("./")] = row
+    except csv.Error:
+        pass
+    return rows
+
+
+def _table(folder: Path, size: int = -1) -> csv.DictReader[str] | None:
+    """Open the summary in whichever encoding and dialect a spreadsheet has left it."""
+    try:
+        with (folder / SUMMARY).open("rb") as file:
+            data = file.read(size)
+    except OSError:
+        return None
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16", "replace") if wide else data.decode("utf-8-sig", "surrogateescape")
+    for delimiter in ",;\t":
+        table = csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter)
+        try:
+            if set(COLUMNS[:3]) <= set(table.fieldnames or ()):
+                return table
+        except csv.Error:
+            continue
+    return None
+
+
+def write_summary(folder: Path, rows: Iterable[Row]) -> None:
+    rows = list(rows)
+    columns = list(dict.fromkeys([*COLUMNS, *(column for row in rows for column in row)]))
+    cells = ([row.get(column, "") for column in columns] for row in rows)
+    write_table(folder / SUMMARY, [columns, *cells], durable=False)

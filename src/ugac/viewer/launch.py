@@ -1,16 +1,15 @@
 """Starting the viewer, and waiting until it is stopped."""
 
-import signal
-import threading
 import time
 import webbrowser
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 
 from ugac.inference.translator import Translator, load
 from ugac.io.paths import AnyPath, as_paths
 from ugac.utils.extras import require
 from ugac.utils.progress import Display
+from ugac.utils.signals import unwinding
 
 
 def view(
@@ -33,7 +32,7 @@ def view(
     translator, display = load(model, device=device), Display(quiet)
     translator.show_warnings(display)
     with (
-        _ending_like_ctrl_c(),
+        unwinding(),  # so that no dropped file stays behind
         serving(translator, as_paths(inputs), port, display) as keys,
         suppress(KeyboardInterrupt),
     ):
@@ -43,17 +42,3 @@ def view(
             webbrowser.open(keys.single_use_address)
         while True:
             time.sleep(1)
-
-
-@contextmanager
-def _ending_like_ctrl_c() -> Iterator[None]:
-    """Let `kill` and a closed terminal unwind too, so that no dropped file stays behind."""
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in signal.Signals:
-                if number.name in ("SIGTERM", "SIGHUP") and (
-                    signal.getsignal(number) == signal.SIG_DFL
-                ):
-                    signal.signal(number, signal.default_int_handler)
-                    stack.callback(signal.signal, number, signal.SIG_DFL)
-        yield

@@ -21,7 +21,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ugac.data.perturbations import LEVELS, PERTURBATIONS
-from ugac.inference.translate import Job
+from ugac.inference.jobs import Job
 from ugac.inference.translator import Translator
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display

@@ -8,7 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
 
-from ugac.inference.translate import Job, plan_jobs, translate
+from ugac.inference.jobs import Job, plan_jobs
+from ugac.inference.translate import translate
 from ugac.inference.translator import Translator
 from ugac.io.files import read_image
 from ugac.utils.errors import UgacError, about

@@ -1,0 +1,54 @@
+"""BIDS names and sidecars for synthetic images, which must not pass for acquired ones."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ugac.io.image import SOFTWARE, Output
+from ugac.io.outputs import write_bytes
+from ugac.io.paths import BIDS_CONTRASTS, contrast_of, with_suffix, without_suffix
+
+_LABEL = "synthetic"
+# All else describes how the source was acquired, and would be untrue of its translation.
+_KEPT = "BodyPart", "SkullStripped", "SpatialReference", "SampleEnvironment"
+_KEPT_OF_A_SERIES = (
+    *("TaskName", "RepetitionTime", "VolumeTiming", "SliceTiming"),
+    *("TimeZero", "FrameTimesStart", "FrameDuration"),
+)
+
+
+def synthetic_stem(name: Path, target: str, number: int = 1) -> Path:
+    """Turn sub-01_T1w.nii into sub-01_desc-synthetic_T2w; a `number` tells apart equal ones."""
+    *entities, _ = without_suffix(name).name.split("_")
+    label = _LABEL + (str(number) if number > 1 else "")
+    if entities and entities[-1].startswith("desc-"):  # a name has only one, and has it last
+        entities[-1] += label.capitalize()
+    else:
+        entities.append(f"desc-{label}")
+    known = target in BIDS_CONTRASTS and target != contrast_of(name)
+    return name.with_name("_".join([*entities, target if known else "image"]))
+
+
+def sidecars_of(source: Path) -> list[Path]:
+    """Return the JSON file of an image's name, if there is one."""
+    sidecar = with_suffix(without_suffix(source), ".json") if source.name else source
+    return [sidecar] if sidecar.is_file() else []
+
+
+def write_sidecar(stem: Path, source: Path, output: Output, *, series: bool) -> None:
+    """Describe an output in a JSON file, if its source has one. A `series` keeps its timing."""
+    for sidecar in sidecars_of(source):
+        kept: dict[str, Any] = {}
+        with suppress(OSError, ValueError, TypeError, RecursionError):  # it may be anything
+            given = json.loads(sidecar.read_bytes())
+            keys = (*_KEPT, *_KEPT_OF_A_SERIES) if series else _KEPT
+            kept = {key: given[key] for key in keys if key in given}
+        program, version = SOFTWARE.split()
+        own = {
+            "Description": f"Synthetic {output.content} of {source.name}. Not for diagnosis.",
+            "Sources": [source.name],
+            "GeneratedBy": [{"Name": program, "Version": version, "Description": output.model}],
+        }
+        text = json.dumps(own | kept, indent=2)
+        write_bytes(with_suffix(stem, ".json"), text.encode(), durable=False)
