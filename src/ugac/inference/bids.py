@@ -7,15 +7,30 @@ from typing import Any
 
 from ugac.io.image import SOFTWARE, Output
 from ugac.io.outputs import write_bytes
-from ugac.io.paths import BIDS_CONTRASTS, contrast_of, with_suffix, without_suffix
+from ugac.io.paths import with_suffix, without_suffix
 
 _LABEL = "synthetic"
+_UNMISTAKABLE = {"T1w", "T2w", "PDw", "T2starw", "FLAIR"}
+# The suffixes of images in the BIDS specification, and the usual ones for CT.
+_CONTRASTS = _UNMISTAKABLE.union(
+    """inplaneT1 inplaneT2 PDT2 UNIT1 angio FLASH T2star MP2RAGE MTS MTR MPM MEGRE MESE VFA IRT1
+    T1map T2map T2starmap R1map R2map R2starmap PDmap MTRmap MTsat T1rho MWFmap MTVmap Chimap
+    S0map M0map bold cbv sbref dwi ADC FA asl m0scan pet ct CT
+    TEM SEM uCT BF DF PC DIC FLUO CONF PLI CARS 2PE MPE SR NLO OCT SPIM""".split()  # noqa: SIM905
+)
 # All else describes how the source was acquired, and would be untrue of its translation.
 _KEPT = "BodyPart", "SkullStripped", "SpatialReference", "SampleEnvironment"
 _KEPT_OF_A_SERIES = (
     *("TaskName", "RepetitionTime", "VolumeTiming", "SliceTiming"),
     *("TimeZero", "FrameTimesStart", "FrameDuration"),
 )
+
+
+def contrast_of(path: Path) -> str | None:
+    """Return the suffix that ends a BIDS name, or that names a contrast in any file."""
+    suffix = without_suffix(path).name.rpartition("_")[2]
+    known = _CONTRASTS if path.name.startswith("sub-") else _UNMISTAKABLE
+    return suffix if suffix in known else None
 
 
 def synthetic_stem(name: Path, target: str, number: int = 1) -> Path:
@@ -26,7 +41,7 @@ def synthetic_stem(name: Path, target: str, number: int = 1) -> Path:
         entities[-1] += label.capitalize()
     else:
         entities.append(f"desc-{label}")
-    known = target in BIDS_CONTRASTS and target != contrast_of(name)
+    known = target in _CONTRASTS and target != contrast_of(name)
     return name.with_name("_".join([*entities, target if known else "image"]))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ugac.inference import bids
 from ugac.io.files import Series, find_images, names_many, relative_name, sort_out
-from ugac.io.paths import contrast_of, without_suffix
+from ugac.io.paths import without_suffix
 from ugac.io.results import Entry, folded
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
@@ -99,7 +99,8 @@ def _prefix(job: Job, entries: Mapping[str, Entry], placed: Mapping[str, Job], o
     """Return as many of the source's folders as its own result has, or as a free name needs."""
     folders = job.source.parts[1 : -len(job.name.parts)]
     prefixes = [Path(*folders[start:]) for start in range(len(folders), -1, -1)]
-    own, free = [], []
+    own: list[Path] = []
+    free: list[Path] = []
     while not (own or free):
         for prefix in prefixes:
             if (name := folded(prefix / job.name)) in placed:
@@ -114,7 +115,7 @@ def _prefix(job: Job, entries: Mapping[str, Entry], placed: Mapping[str, Job], o
 
 def _stems(job: Job, target: str) -> Iterator[Path]:
     """Yield ever less plain stems."""
-    if contrast_of(job.name):
+    if bids.contrast_of(job.name):
         yield from (bids.synthetic_stem(job.name, target, number) for number in count(1))
     yield from (job.stem, job.name)
     yield from (job.stem.with_name(f"{job.stem.name}-{number}") for number in count(2))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product, zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -76,7 +76,8 @@ class Tiling:
         return [(rows, columns) for rows, columns in product(*axes)]
 
     def padded_size(self, size: int) -> int:
-        return torch.sym_max((size + self.stride - 1) // self.stride * self.stride, self.min_side)
+        rounded = (size + self.stride - 1) // self.stride * self.stride
+        return cast(int, torch.sym_max(rounded, self.min_side))  # symbolic while it is traced
 
     def padded(self, tiles: Pixels) -> Pixels:
         """Extend N×H×W×C tiles to a size that the network takes."""

@@ -42,18 +42,3 @@ def without_suffix(path: Path) -> Path:
 
 def with_suffix(stem: Path, suffix: str) -> Path:
     return stem.with_name(stem.name + suffix)
-
-
-def contrast_of(path: Path) -> str | None:
-    """Return the BIDS suffix that ends a file's name, such as T1w in sub-01_T1w.nii.gz."""
-    suffix = without_suffix(path).name.rpartition("_")[2]
-    return suffix if suffix in BIDS_CONTRASTS else None
-
-
-# The suffixes of images in the BIDS specification, and the usual one for CT.
-BIDS_CONTRASTS = frozenset(
-    """T1w T2w PDw T2starw FLAIR inplaneT1 inplaneT2 PDT2 UNIT1 angio FLASH T2star MP2RAGE MTS MTR
-    MPM MEGRE MESE VFA IRT1 T1map T2map T2starmap R1map R2map R2starmap PDmap MTRmap MTsat T1rho
-    MWFmap MTVmap Chimap S0map M0map bold cbv sbref dwi ADC FA asl m0scan pet ct CT
-    TEM SEM uCT BF DF PC DIC FLUO CONF PLI CARS 2PE MPE SR NLO OCT SPIM""".split()  # noqa: SIM905
-)

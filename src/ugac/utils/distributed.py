@@ -85,8 +85,10 @@ SINGLE = Ranks()
 
 def init_distributed(device: torch.device) -> Ranks:
     """Join the other processes that torchrun started, each on its own GPU if `device` is one."""
-    if not dist.is_available() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if not dist.is_available() or os.environ.get("WORLD_SIZE", "1").strip() in ("", "1"):
         return SINGLE
+    if not dist.is_initialized():
+        _require_torchrun()
     if device.type == "mps":
         raise UgacError("several processes cannot share an MPS device. Leave out torchrun.")
     if device.type == "cuda":
@@ -95,11 +97,23 @@ def init_distributed(device: torch.device) -> Ranks:
             raise UgacError(f"this machine has {count} GPU(s). Lower --nproc-per-node to that.")
         torch.cuda.set_device(index)
     if not dist.is_initialized():
-        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        dist.init_process_group(backend, timeout=_TIMEOUT)
+        with_nccl = device.type == "cuda" and dist.is_nccl_available()
+        with _collective():
+            dist.init_process_group("cpu:gloo,cuda:nccl" if with_nccl else "gloo", timeout=_TIMEOUT)
         # No sooner: a second group would find the first one's addresses in torchrun's store.
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
     return Ranks(dist.get_rank(), dist.get_world_size())
+
+
+def _require_torchrun() -> None:
+    """Refuse what a scheduler or an earlier job left behind, for which no peer would come."""
+    size, rank, port = (os.environ.get(name, "") for name in ("WORLD_SIZE", "RANK", "MASTER_PORT"))
+    numbers = all(map(str.isdecimal, (size, rank, port, os.environ.get("LOCAL_RANK", "0"))))
+    if not (numbers and int(rank) < int(size) and os.environ.get("MASTER_ADDR")):
+        raise UgacError(
+            f"WORLD_SIZE is {size}, but RANK, MASTER_ADDR and MASTER_PORT do not go with it. "
+            "Unset WORLD_SIZE, or start the command with torchrun."
+        )
 
 
 @contextmanager
