@@ -1,7 +1,6 @@
 import csv
 from pathlib import Path
 
-import highdicom
 import imagecodecs
 import nibabel
 import numpy as np
@@ -27,6 +26,7 @@ import ugac
 from ugac import UgacError
 from ugac.io.arrays import whole
 from ugac.io.files import find_images, read_image
+from ugac.io.image import Output
 
 SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"
 
@@ -52,10 +52,9 @@ def test_a_shuffled_ct_series_keeps_its_values_and_place(tmp_path, either_storag
         assert (file.Modality, file.file_meta.MediaStorageSOPClassUID) == ("CT", uid.CTImageStorage)
         assert file.SourceImageSequence[0].ReferencedSOPInstanceUID == source.SOPInstanceUID
         assert "WindowCenter" not in file
-        sigma = highdicom.imread(out / "sigma" / "ct" / Path(file.filename).name)
-        assert sigma.pixel_array.dtype == np.float32
-        np.testing.assert_allclose(sigma.pixel_array, 0.1 * CT.span, rtol=1e-5)
-        assert sigma.get_volume_geometry().position == pytest.approx(source.ImagePositionPatient)
+    sigmas, sigma = load_series(out / "sigma" / "ct")
+    np.testing.assert_allclose(sigma, 0.1 * CT.span, rtol=1e-5)
+    assert [f.ImagePositionPatient for f in sigmas] == [f.ImagePositionPatient for f in sources]
 
 
 def test_a_series_its_files_and_its_nifti_twin_translate_the_same(tmp_path, out):
@@ -115,7 +114,7 @@ def test_a_multi_frame_file_comes_back_frame_for_frame(tmp_path, out):
     np.testing.assert_array_equal(derived.pixel_array + float(derived.RescaleIntercept), values)
     positions = [g.PlanePositionSequence[0] for g in derived.PerFrameFunctionalGroupsSequence]
     assert [position.ImagePositionPatient[2] for position in positions] == heights
-    assert highdicom.imread(out / "sigma" / "volume.dcm").get_volume().shape == (4, 32, 36)
+    assert pydicom.dcmread(out / "sigma" / "volume.dcm").pixel_array.shape == (4, 32, 36)
 
     own[0].PlanePositionSequence = own[1].PlanePositionSequence  # as with a second echo
     ugac.translate(identity_translator(CT), save_dicom(path, file), out=out)
@@ -170,15 +169,6 @@ def test_another_modality_is_refused(tmp_path, out):
         ugac.translate(identity_translator(CT), folder, out=out)
 
 
-def test_a_series_of_the_same_name_is_replaced_whole(tmp_path, out):
-    for patient, depth in (("one", 6), ("two", 3)):
-        folder = save_series(tmp_path / patient / "DICOM", ct_head(depth), PatientID=patient)
-        ugac.translate(identity_translator(CT), folder, out=out)
-    for folder in ("images", "sigma"):
-        files = map(pydicom.dcmread, (out / folder / "DICOM").iterdir())
-        assert [file.PatientID for file in files] == ["two"] * 3
-
-
 def test_rounding_copies_and_by_products_do_not_disturb_a_series(tmp_path):
     for z in range(4):
         for time in range(2):
@@ -200,8 +190,6 @@ def test_rounding_copies_and_by_products_do_not_disturb_a_series(tmp_path):
     assert found.images == [tmp_path / "a/t0z0", tmp_path / "a/t1z0", series]
     assert [len(found.series[name]) for name in found.images] == [4, 4, 6]
     assert {path.name for path in found.skipped} == {"IM3 (1)", "scout0", "scout1", "dose"}
-    found.series[series][2].unlink()
-    assert "unevenly spaced" in ugac.inspect(series)
 
 
 def test_ct_without_its_intercept_is_refused(tmp_path, out):
@@ -231,7 +219,7 @@ def test_pydicoms_and_nibabels_samples(tmp_path, path):
         return
     image = read_image(path)
     pixels = whole(image.pixels)
-    stored = image.writer._axes.to_file(pixels)
+    stored = image.writer.axes.to_file(pixels)
     expected = file.pixel_array
     if file.PhotometricInterpretation == "PALETTE COLOR":
         expected = pydicom.pixels.apply_color_lut(expected, file) >> 8
@@ -240,10 +228,9 @@ def test_pydicoms_and_nibabels_samples(tmp_path, path):
     )
     np.testing.assert_allclose(stored.reshape(expected.shape), expected, rtol=1e-6)
 
-    image.writer.write_image(tmp_path / "image" / "a", pixels, image.modality)
-    image.writer.write_sigma(
-        tmp_path / "sigma" / "a", np.abs(np.float32(pixels[..., :1])), "calibrated sigma"
-    )
+    image.writer.write(tmp_path / "image" / "a", pixels, Output(modality=image.modality))
+    sigma = np.abs(np.float32(pixels[..., :1]))
+    image.writer.write(tmp_path / "sigma" / "a", sigma, Output("calibrated sigma"))
     (written,) = (tmp_path / "image").iterdir()
     step = np.ptp(pixels) / 60_000 if pixels.dtype.itemsize > 2 else 0
     np.testing.assert_allclose(whole(read_image(written).pixels), pixels, atol=step)

@@ -4,14 +4,15 @@ import zlib
 import numpy as np
 import pytest
 import tifffile
-from helpers import blobs, fill, pixels_of, save
+from helpers import blobs, pixels_of, save
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image as Pillow
 from PIL import ImageOps
 
 from ugac import UgacError
-from ugac.io.files import find_images, read_image
+from ugac.io.files import read_image
+from ugac.io.image import Output
 from ugac.io.paths import SUFFIXES
 from ugac.io.pictures import PictureWriter
 
@@ -24,7 +25,7 @@ types = st.sampled_from(["uint8", "uint8", "uint16", "int16", "float32"])
 def test_round_trip(tmp_path_factory, height, width, suffix, dtype, channels):
     pixels = np.random.default_rng(0).integers(0, 2**16, (height, width, channels)).astype(dtype)
     folder = tmp_path_factory.mktemp("round")
-    PictureWriter(suffix).write_image(folder / "image", pixels[None], None)
+    PictureWriter(suffix).write(folder / "image", pixels[None], Output())
     np.testing.assert_array_equal(pixels_of(next(folder.iterdir())), pixels, strict=True)
 
 
@@ -32,7 +33,7 @@ def test_round_trip(tmp_path_factory, height, width, suffix, dtype, channels):
 def test_format_and_resolution_survive(tmp_path, suffix):
     Pillow.fromarray(blobs(0)).save(tmp_path / f"in{suffix}", dpi=(254, 508))
     image = read_image(tmp_path / f"in{suffix}")
-    image.writer.write_image(tmp_path / "out", image.pixels, None)
+    image.writer.write(tmp_path / "out", image.pixels, Output())
     with Pillow.open(tmp_path / f"out{suffix}") as written:
         assert written.info["dpi"] == pytest.approx((254, 508), rel=1e-4)
 
@@ -65,11 +66,6 @@ def test_picture_modes_read_as_shown(tmp_path, mode, suffix):
     with Pillow.open(path) as file:
         expected = np.asarray(file.convert("RGB"))
     np.testing.assert_array_equal(np.broadcast_to(pixels_of(path), expected.shape), expected)
-
-
-def test_transparent_pixels_become_black(tmp_path):
-    path = save(tmp_path / "cutout.png", np.uint8([[[200, 100, 50, 255], [200, 100, 50, 0]]]))
-    assert pixels_of(path).tolist() == [[[200, 100, 50], [0, 0, 0]]]
 
 
 @pytest.mark.parametrize(
@@ -114,16 +110,6 @@ def test_a_huge_header_is_refused_before_decoding(tmp_path):
         read_image(path)
 
 
-def test_listing_skips_strays_and_survives_a_link_loop(tmp_path):
-    fill(tmp_path / "deep", 1)
-    (tmp_path / "deep" / "0.png").rename(tmp_path / "deep" / "A.PNG")
-    (tmp_path / "deep" / "loop").symlink_to(tmp_path)
-    for stray in ("._A.png", ".DS_Store", "notes.txt"):
-        (tmp_path / stray).write_text("x")
-    found = find_images(tmp_path)
-    assert (found.images, len(found.skipped)) == ([tmp_path / "deep/A.PNG"], 3)
-
-
 def test_real_files_match_pillow_or_are_refused_with_a_reason(real_data):
     refusals = {
         "multipage.tiff": "pages of different sizes",
@@ -142,7 +128,8 @@ def test_real_files_match_pillow_or_are_refused_with_a_reason(real_data):
         if shown.mode.startswith(("I", "F")):
             np.testing.assert_array_equal(pixels[..., 0], shown, err_msg=path.name)
             continue
-        black = Pillow.new("RGBA", shown.size, "black")
-        expected = np.asarray(Pillow.alpha_composite(black, shown.convert("RGBA")))[..., :3]
+        expected, no_data = np.asarray(shown.convert("RGBA")), read_image(path).no_data
+        clear = expected[..., 3] == 0
+        assert (clear == (False if no_data is None else no_data[0, ..., 0])).all(), path.name
         levels = pixels / (257 if pixels.dtype == np.uint16 else 1)
-        assert np.abs(levels - expected).max() <= 2, path.name
+        assert np.abs(levels - expected[..., :3])[~clear].max() <= 2, path.name

@@ -133,14 +133,13 @@ def test_finer_pixels_are_translated_at_the_models_size_and_come_back(tmp_path):
 
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.nii*")), ids=lambda path: path.name)
 def test_nibabels_samples(path):
-    refusals = {"resampled_anat_moved.nii": "holds NaN", "row_major.dconn.nii": "CIFTI"}
-    if path.name in refusals:
-        with pytest.raises(UgacError, match=refusals[path.name]):
+    if path.name == "row_major.dconn.nii":
+        with pytest.raises(UgacError, match="CIFTI"):
             read_image(path)
         return
     image = read_image(path)
     stored = image.writer.axes.to_file(whole(image.pixels)).transpose(2, 1, 0, 3)
-    expected = nibabel.load(path).get_fdata()
+    expected = np.nan_to_num(nibabel.load(path).get_fdata())
     np.testing.assert_allclose(stored.reshape(expected.shape), expected, rtol=1e-6)
 
 

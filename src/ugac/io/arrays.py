@@ -1,12 +1,14 @@
 """D×H×W×C arrays, in memory or on disk. A picture has one slice."""
 
+import errno
 import math
 import mmap
 import os
+import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from threading import Lock
@@ -88,6 +90,13 @@ def frames_of(array: Array) -> Sequence[Array]:
 
 def whole(array: Array) -> Pixels:
     return array[ALL, ALL, ALL]
+
+
+def in_memory(array: Array) -> Array:
+    """Read an array whole; a series stays one."""
+    if isinstance(array, Frames):
+        return replace(array, parts=[whole(part) for part in array.parts])
+    return whole(array)
 
 
 def slices(array: Array, start: int, stop: int, rows: slice = ALL, columns: slice = ALL) -> Pixels:
@@ -202,6 +211,8 @@ class _TemporaryFile:
     def __init__(self, size: int) -> None:
         self.size, self.used = size, 0
         try:
+            if size > shutil.disk_usage(tempfile.gettempdir()).free:  # without filling it first
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._file.close)
             self._file.truncate(size)
@@ -237,11 +248,12 @@ def stored(array: Array) -> Writable:
     return _copied(array, allocate(array.shape, array.dtype))
 
 
-def rearranged(array: Writable, view: Callable[[Pixels], Pixels]) -> Writable:
+def rearranged(array: Array, view: Callable[[Pixels], Pixels]) -> Writable:
     """Apply a function that only reshapes, transposes or flips; on disk, into reading order."""
-    if not isinstance(array, DiskArray):
-        return view(array)
-    lazy = DiskArray(lambda: view(array.mapped()))
+    held = array if isinstance(array, np.ndarray | DiskArray) else stored(array)
+    if not isinstance(held, DiskArray):
+        return view(held)
+    lazy = DiskArray(lambda: view(held.mapped()))
     return lazy if lazy.mapped().flags.c_contiguous else stored(lazy)
 
 
@@ -256,13 +268,13 @@ class Cache:
     def keep(self, array: Array) -> Array:
         size = byte_count(array.shape, array.dtype)
         with self._lock:
-            if in_memory := size <= self._memory_left:
+            if fits := size <= self._memory_left:
                 self._memory_left -= size
             else:
                 if not self._file or self._file.used + size > self._file.size:
                     self._file = _TemporaryFile(max(size, _SHARED_FILE_BYTES))
                 place = self._file.take(array.shape, array.dtype)
-        return whole(array) if in_memory else _copied(array, place)
+        return whole(array) if fits else _copied(array, place)
 
 
 def byte_count(shape: tuple[int, ...], dtype: DTypeLike) -> int:

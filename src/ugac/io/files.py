@@ -1,7 +1,6 @@
 """Finding the images in a folder, and reading a file of any format."""
 
 import codecs
-import logging
 import os
 import re
 from collections import Counter
@@ -12,23 +11,16 @@ from glob import iglob
 from os.path import abspath, commonpath
 from pathlib import Path
 
-import numpy as np
-
-from ugac.io import npy, pictures, tiff
-from ugac.io.arrays import MAX_IN_MEMORY, byte_count, extremes, whole
-from ugac.io.image import Image, check_finite
-from ugac.io.paths import DICOM, FORMATS, NIFTI, NUMPY, suffix_of
+from ugac.io.arrays import MAX_IN_MEMORY, byte_count, in_memory
+from ugac.io.formats import decode, files_of, kind_of
+from ugac.io.image import Image
+from ugac.io.no_data import split_nan
+from ugac.io.paths import FORMATS
 from ugac.io.summary import BOUNDS, IMAGES, SIGMA, holds_translations
-from ugac.io.tiff import continues_another
 from ugac.utils.errors import UgacError, listing, unreadable
 
-_DICOM_MARK = slice(128, 132)
 _WILDCARD = re.compile(r"[*?[]")
 _LISTS = (".txt", ".lst", ".list")
-
-# They log what they then raise, or what the readers check.
-for _library in ("tifffile", "imagecodecs"):
-    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 Series = dict[Path, tuple[Path, ...]]  # the files of each DICOM volume, by the volume's name
 
@@ -39,46 +31,17 @@ def read_image(path: Path, parts: Sequence[Path] = (), level: int = 0) -> Image:
     The error's message leaves the path to the caller.
     """
     try:
-        image = _decode(path, parts)
-        pixels = image.pixels
-        if byte_count(pixels.shape, pixels.dtype) <= MAX_IN_MEMORY:
-            image = replace(image, pixels=whole(pixels))
-        if pixels.dtype.kind == "f":
-            check_finite(np.array(extremes(image.pixels)))
-    except UgacError, MemoryError:
+        image = split_nan(decode(path, parts, level))
+        if byte_count(image.pixels.shape, image.pixels.dtype) > MAX_IN_MEMORY:
+            return image
+        no_data = None if image.no_data is None else in_memory(image.no_data)
+        return replace(image, pixels=in_memory(image.pixels), no_data=no_data)
+    except UgacError:
         raise
+    except MemoryError as error:
+        raise UgacError("does not fit in memory. Save it as a tiled TIFF, or split it.") from error
     except Exception as error:  # decoders raise many types on a damaged file
         raise unreadable(error) from error
-    return image
-
-
-def is_dicom(path: Path) -> bool:
-    """Tell by the suffix or, where that is none of the known ones, by the content."""
-    if suffix := suffix_of(path):
-        return suffix.lower() in DICOM
-    try:
-        with path.open("rb") as file:
-            return file.read(_DICOM_MARK.stop)[_DICOM_MARK] == b"DICM"
-    except OSError:
-        return False
-
-
-def _decode(path: Path, parts: Sequence[Path]) -> Image:
-    # The medical libraries load only for their files.
-    if parts or is_dicom(path):
-        from ugac.io.dicom import reader
-
-        return reader.read(parts or [path], series=bool(parts))
-    suffix = suffix_of(path).lower()
-    if suffix in NIFTI:
-        from ugac.io import nifti
-
-        return nifti.read(path)
-    if suffix in NUMPY:
-        return npy.read(path)
-    with path.open("rb") as file:
-        is_tiff = file.read(2) in (b"II", b"MM")
-    return tiff.read(path) if is_tiff else pictures.read(path)
 
 
 @dataclass(frozen=True)
@@ -100,17 +63,18 @@ class Listing:
 def sort_out(files: Iterable[Path]) -> Listing:
     """Tell images from stray files, and join DICOM slices into their series."""
     images, dicom, skipped = [], [], {}
-    for path in sorted(files):
+    listed = set(files)
+    for path in sorted(listed):
         if path.name.startswith("."):
             skipped[path] = "hidden file(s)"
-        elif is_dicom(path):
-            dicom.append(path)
-        elif continues_another(path):
-            skipped[path] = "further file(s) of an OME-TIFF set"
-        elif suffix_of(path):
-            images.append(path)
-        else:
+        elif (kind := kind_of(path)) is None:
             skipped[path] = "file(s) of another format"
+        elif kind == "dicom":
+            dicom.append(path)
+        elif (first := files_of(path)[0]) != path and first in listed:
+            skipped[path] = "further file(s) of an image"
+        else:
+            images.append(path)
     if not dicom:
         return Listing(images, {}, skipped)
     from ugac.io.dicom.series import group
@@ -129,8 +93,8 @@ def find_images(source: Path, leave_out: Callable[[Path], bool] = lambda _: Fals
     """List the images of a folder, a pattern such as `**/*_T1w.nii`, or a text file of paths.
 
     Folders are searched at any depth, through links, past hidden folders and `leave_out`.
-    Translations count only where `source` is their result folder or lies in it. σ maps and
-    intervals count only where it lies in theirs.
+    What `translate` wrote counts only where `source` lies within it, and the translations also
+    where `source` is a result folder that holds no other image.
     """
     if _is_list(source):
         entries = [_expand(entry, leave_out) for entry in _entries(source)]
@@ -145,6 +109,8 @@ def find_images(source: Path, leave_out: Callable[[Path], bool] = lambda _: Fals
             f"{source}: {cause}. Give a folder of images, a quoted pattern or a .txt file of paths."
         )
     found = sort_out(files - made)
+    if not found.images and holds_translations(source) and (source / IMAGES).is_dir():
+        found = sort_out(_walk(source / IMAGES, leave_out))
     found.skipped.update(dict.fromkeys(sorted(made), "result(s) of ugac translate"))
     if not found.images:
         verb = "matches" if _is_pattern(source) else "holds"
@@ -226,9 +192,9 @@ def _walk(root: Path, leave_out: Callable[[Path], bool]) -> set[Path]:
 
 
 def _is_result(folder: Path, root: Path) -> bool:
-    """Tell a folder below `root` that `translate` wrote, unless `root` asks for its images."""
-    outputs = (SIGMA, *BOUNDS) if folder.parent == root else (SIGMA, *BOUNDS, IMAGES)
-    return folder.name in outputs and root in folder.parents and holds_translations(folder.parent)
+    """Tell a folder below `root` that `translate` wrote."""
+    is_output = folder.name in (IMAGES, SIGMA, *BOUNDS)
+    return is_output and root in folder.parents and holds_translations(folder.parent)
 
 
 def relative_name(image: Path, folder: Path) -> Path:

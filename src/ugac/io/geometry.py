@@ -9,6 +9,7 @@ import numpy as np
 from ugac.io.arrays import Pixels
 
 PLANES = "sagittal", "coronal", "axial"
+_MAX_MICRONS = 20  # 1200 dpi is 21 µm
 _THICK = 1.5  # slices this much farther apart than the other axes' pixels set the plane
 # By the axis of DICOM's patient frame (to the left, the back, the head) that the slices cross:
 # the axis and direction of slices, rows and columns, as radiologists view that plane.
@@ -98,6 +99,13 @@ def upright(pixels: Pixels, orientation: int) -> Pixels:
     """Return D×H×W×C pixels as a viewer shows them."""
     swap, reversed_axes = _TURNS.get(orientation, (False, ()))
     return np.flip(pixels.swapaxes(1, 2) if swap else pixels, reversed_axes)
+
+
+def microscopic(resolution: Resolution, microns_per_unit: float) -> tuple[float, float] | None:
+    """Return the pixel size in µm, unless the resolution is one for a screen or a printer."""
+    if not resolution or min(resolution) * _MAX_MICRONS < microns_per_unit:
+        return None
+    return microns_per_unit / resolution[0], microns_per_unit / resolution[1]
 
 
 def upright_resolution(x: float, y: float, orientation: int) -> Resolution:

@@ -83,7 +83,9 @@ class Image:
         return [replace(self, pixels=p, no_data=m) for p, m in zip(parts, masks, strict=True)]
 
 
-def check_size(shape: tuple[int, ...], max_pixels: int = MAX_PIXELS_AT_ONCE) -> None:
+def check_size(
+    shape: tuple[int, ...], max_pixels: int = MAX_PIXELS_AT_ONCE, remedy: str = ""
+) -> None:
     """Refuse a channels-last shape past the limits; readers call this before decoding."""
     *sides, channels = shape
     size = "×".join(
@@ -92,13 +94,19 @@ def check_size(shape: tuple[int, ...], max_pixels: int = MAX_PIXELS_AT_ONCE) -> 
     if min(shape) < 1:
         raise UgacError("holds no pixels. Replace or remove it.")
     if math.prod(sides) > max_pixels:
-        remedy = "Split it." if max_pixels == MAX_PIXELS else "Save it as a tiled TIFF."
+        remedy = remedy or ("Split it." if max_pixels == MAX_PIXELS else "Save it as a tiled TIFF.")
         raise UgacError(f"{size} is past the limit of {max_pixels:,} pixels. {remedy}")
     if channels > MAX_CHANNELS:
         raise UgacError(
             f"{size}×{channels} is past the limit of {MAX_CHANNELS} channels. "
             "Give one image or volume, with its channels last."
         )
+
+
+def check_level(level: int, levels: int = 1) -> None:
+    if not 0 <= level < levels:
+        has = f"levels 0 to {levels - 1}" if levels > 1 else "no pyramid, only level 0"
+        raise UgacError(f"has {has}, but level {level} was asked for. Choose one that it has.")
 
 
 def check_finite(values: Pixels) -> None:
@@ -129,12 +137,3 @@ def with_channels(images: Pixels, channels: int) -> Pixels:
     if images.shape[-1] == channels:
         return images
     return images.mean(axis=-1, keepdims=True).repeat(channels, axis=-1)
-
-
-def over_black(colour: Pixels, alpha: Pixels) -> Pixels:
-    """Blend channels-last `colour` onto black, the background of a scan; opaque pixels are kept."""
-    opaque = 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max
-    if (alpha == opaque).all():
-        return colour
-    blended = colour * (alpha[..., None] / np.float32(opaque))
-    return (blended if colour.dtype.kind == "f" else np.rint(blended)).astype(colour.dtype)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ugac.io.arrays import Array, Converted, DiskArray, Pixels, in_file_order, rearranged
 from ugac.io.image import MAX_PIXELS, Image, Output, Writer, as_numbers, check_size
+from ugac.io.no_data import with_nan
 from ugac.io.outputs import replacing
 from ugac.io.paths import with_suffix
 from ugac.utils.errors import UgacError
@@ -29,7 +30,8 @@ def read(path: Path) -> Image:
 
     check_size(mapped().shape, MAX_PIXELS)
     pixels = Converted(rearranged(DiskArray(mapped), np.asarray), as_numbers)
-    return Image(pixels, ".npy", NumpyWriter(axes))
+    colour = (pixels.shape[3], pixels.dtype.name) == (3, "uint8")
+    return Image(pixels, ".npy", NumpyWriter(axes), colour=colour)
 
 
 def _three_axes(shape: tuple[int, ...]) -> str:
@@ -44,6 +46,7 @@ class NumpyWriter(Writer):
 
     def write(self, stem: Path, pixels: Array, output: Output) -> None:
         axes = self.axes.replace("C", "") if output.is_sigma else self.axes
+        pixels = with_nan(pixels, output.no_data)
         self._write(stem, pixels, f"{axes}C" if "C" not in axes and pixels.shape[3] > 1 else axes)
 
     def sigma_files(self, stem: Path) -> list[Path]:

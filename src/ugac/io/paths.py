@@ -9,13 +9,18 @@ from ugac.utils.errors import UgacError
 
 AnyPath = str | PathLike[str]
 
-PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".pgm", ".ppm", ".pbm")
-TIFF = (".tif", ".tiff", ".btf", ".svs")
+PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".pgm", ".ppm", ".pbm", ".pnm")
+TIFF = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".svs", ".ndpi", ".qptiff")
 NIFTI = (".nii", ".nii.gz")
+ANALYZE = (".hdr", ".img")
+MGH = (".mgh", ".mgz")
+ITK = (".mha", ".mhd", ".nrrd", ".nhdr")
 DICOM = (".dcm", ".dicom", ".ima")
 NUMPY = (".npy",)
-SUFFIXES = (*PICTURES, *TIFF, *NIFTI, *DICOM, *NUMPY)
-FORMATS = "PNG, JPEG, WebP, BMP, GIF, PNM, TIFF, NIfTI (.nii), DICOM or .npy"
+SUFFIXES = (*PICTURES, *TIFF, *NIFTI, *ANALYZE, *MGH, *ITK, *DICOM, *NUMPY)
+FORMATS = (
+    "PNG, JPEG, WebP, BMP, GIF, PNM, TIFF, NIfTI, Analyze, MGH, MetaImage, NRRD, DICOM or .npy"
+)
 
 
 def as_path(given: AnyPath) -> Path:

@@ -4,5 +4,5 @@ import logging
 import warnings
 
 # pydicom quotes header values that break the standard, and those may name the patient.
-warnings.filterwarnings("ignore", module="pydicom|highdicom")
+warnings.filterwarnings("ignore", module="pydicom")
 logging.getLogger("pydicom").propagate = False

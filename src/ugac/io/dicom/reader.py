@@ -12,13 +12,15 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut, iter_pixels
 
 from ugac.io.arrays import ALL, Pixels, Writable, allocate, rearranged
 from ugac.io.dicom import jpeg
+from ugac.io.dicom.headers import Template
 from ugac.io.dicom.series import Frame, frames_of, other_content, read_header, sweeps
-from ugac.io.dicom.writer import DicomWriter, Template
+from ugac.io.dicom.writer import DicomWriter
 from ugac.io.geometry import Axes
 from ugac.io.image import MAX_PIXELS, Image, as_numbers, check_size
 from ugac.utils.errors import CUT_SHORT, UgacError, unreadable
 
 _MAX_FRAMES = 100_000
+_SAME_GAP = 0.2  # a share; positions are often rounded to 0.1 mm
 _MODALITIES = ("CT", "MR", "PT", "NM", "US", "CR", "DX", "MG", "XA", "RTDOSE", "SM")
 
 jpeg.register()
@@ -40,30 +42,40 @@ def read(files: Sequence[Path], *, series: bool) -> Image:
     dtype = _rescaled_type(frames, modality)
 
     stack: Writable | None = None
+    padding: Writable | None = None
     templates = []
     for path, header, own in zip(files, headers, own_frames, strict=True):
         slots = [next(places) for _ in own]
         templates.append(Template.of(path, header, own, slots))
         with _naming(path, series):
-            for stored, frame, slot in zip(_decoded(path), own, slots, strict=False):
+            for (stored, padded), frame, slot in zip(_decoded(path), own, slots, strict=False):
                 values = _rescaled(stored, frame, dtype) if dtype else stored
                 if stack is None:
                     check_size((len(frames), *values.shape), MAX_PIXELS)
                     stack = allocate((len(frames), *values.shape), values.dtype)
                 stack[slice(slot, slot + 1), ALL, ALL] = values[None]
+                if padded is not None:
+                    padding = allocate((*stack.shape[:3], 1), bool) if padding is None else padding
+                    padding[slice(slot, slot + 1), ALL, ALL] = padded[None]
     assert stack is not None
 
-    gaps = _gaps([frames[index] for index in runs[0]]) if parallel else np.empty(0)
-    axes = _axes(frames[order[0]], gaps, stack.shape) if parallel else Axes()
-    uneven = ", unevenly spaced" if len(gaps) and gaps.max() > 1.5 * gaps.min() else ""
+    sweep = [frames[index] for index in runs[0]]
+    steps = np.diff([frame.position for frame in sweep], axis=0) if parallel else np.empty((0, 3))
+    gaps = steps @ sweep[0].normal if parallel else np.empty(0)
+    axes = _axes(sweep[0], steps, stack.shape) if parallel else Axes()
+    placed = parallel and len(runs) == 1 and all(frame.spacing for frame in frames)
+    gap = round(float(np.median(gaps)), 6) if len(gaps) else None
     patient = str(headers[0].get("PatientID") or "")
     return Image(
         rearranged(stack, axes.to_patient),
-        ("DICOM series" if series else "DICOM") + uneven,
-        DicomWriter(templates, axes, series=series, placed=parallel and len(runs) == 1),
+        "DICOM series" if series else "DICOM",
+        DicomWriter(templates, axes, series, placed, gap),
         axes.grid,
         modality,
         hashlib.sha256(patient.encode()).hexdigest() if patient else None,
+        no_data=None if padding is None else rearranged(padding, axes.to_patient),
+        colour=stack.shape[3] == 3,
+        warnings=_unevenness(gaps),
     )
 
 
@@ -91,8 +103,11 @@ def _image_header(path: Path) -> Dataset:
     return header
 
 
-def _decoded(path: Path) -> Iterator[Pixels]:
-    """Yield each frame as H×W×C, as RGB or as grey with zero for black, not yet rescaled."""
+def _decoded(path: Path) -> Iterator[tuple[Pixels, Pixels | None]]:
+    """Yield each frame as H×W×C, and where it is padded.
+
+    It is RGB, or grey with zero for black, and not yet rescaled.
+    """
     file = pydicom.dcmread(path, force=True)
     if not file.file_meta.get("TransferSyntaxUID"):
         implicit, little = file.original_encoding
@@ -108,17 +123,32 @@ def _decoded(path: Path) -> Iterator[Pixels]:
         raise UgacError(CUT_SHORT)
     plugin = jpeg.PLUGIN if jpeg.is_available(syntax) else ""
     for frame in iter_pixels(file, decoding_plugin=plugin):
+        padded, bits = _padded(frame, file), file.get("BitsStored")
         if file.PhotometricInterpretation == "PALETTE COLOR":
             frame = apply_color_lut(frame, file)[..., :3]
             frame = (frame >> 8 if frame.max() > 255 else frame).astype(np.uint8)
-        elif "ModalityLUTSequence" in file:
-            frame = apply_modality_lut(frame, file)
-        elif file.PhotometricInterpretation == "MONOCHROME1" and file.get("Modality") != "CT":
-            frame = ~frame if frame.dtype.kind == "i" else 2**file.BitsStored - 1 - frame
-        yield as_numbers(np.atleast_3d(frame))
+        elif file.get("ModalityLUTSequence"):
+            frame, bits = (
+                apply_modality_lut(frame, file),
+                file.ModalityLUTSequence[0].LUTDescriptor[2],
+            )
+        if file.PhotometricInterpretation == "MONOCHROME1" and file.get("Modality") != "CT":
+            frame = ~frame if frame.dtype.kind == "i" else 2**bits - 1 - frame
+        yield as_numbers(np.atleast_3d(frame)), padded
         count -= 1
     if count > 0:
         raise UgacError(CUT_SHORT)
+
+
+def _padded(frame: Pixels, file: Dataset) -> Pixels | None:
+    value, limit = file.get("PixelPaddingValue"), file.get("PixelPaddingRangeLimit")
+    if not isinstance(value, int) or frame.ndim != 2 or frame.dtype.kind == "f":
+        return None
+    # Scanners write either as signed or unsigned, whichever the pixels are.
+    ends = np.array([value, limit if isinstance(limit, int) else value])
+    ends = ends.astype(np.int16 if frame.dtype.kind == "i" else np.uint16)
+    padded = (frame >= ends.min()) & (frame <= ends.max())
+    return padded[..., None] if padded.any() else None
 
 
 def _rescaled_type(frames: Sequence[Frame], modality: str) -> type[np.generic] | None:
@@ -134,14 +164,26 @@ def _rescaled(stored: Pixels, frame: Frame, dtype: type[np.generic]) -> Pixels:
     return (values.clip(-(2**15), 2**15 - 1) if dtype == np.int16 else values).astype(dtype)
 
 
-def _gaps(frames: Sequence[Frame]) -> Pixels:
-    return np.diff([np.dot(frame.position or 0, frames[0].normal) for frame in frames])
+def _unevenness(gaps: Pixels) -> tuple[str, ...]:
+    """Name a series' missing slices, or its changing gap."""
+    if not len(gaps) or gaps.max() <= (1 + _SAME_GAP) * gaps.min():
+        return ()
+    spacing = f"is unevenly spaced, by {gaps.min():.3g} to {gaps.max():.3g} mm"
+    multiples = gaps / np.median(gaps[gaps <= (1 + _SAME_GAP) * gaps.min()])
+    if np.abs(multiples - multiples.round()).max() > _SAME_GAP:
+        return (f"{spacing}, but is treated as even.",)
+    total, first = int(multiples.round().sum()) + 1, int(np.argmax(multiples > 1.5)) + 1
+    return (
+        f"lacks {total - len(gaps) - 1} of {total} slices, the first after slice {first}, and so "
+        f"{spacing}. The slices beside a gap count as neighbours. Look for its other files.",
+    )
 
 
-def _axes(first: Frame, gaps: Pixels, shape: tuple[int, ...]) -> Axes:
+def _axes(first: Frame, steps: Pixels, shape: tuple[int, ...]) -> Axes:
+    """Take the steps between slices as they are: under a tilted gantry they leave the normal."""
     if not first.spacing or not first.orientation:
         return Axes()
-    gap = np.median(gaps) if len(gaps) else first.thickness or 1
+    step = np.median(steps, axis=0) if len(steps) else first.normal * (first.thickness or 1)
     across, down = np.reshape(first.orientation, (2, 3))
-    steps = first.normal * gap, down * first.spacing[0], across * first.spacing[-1]
-    return Axes.of(np.array(first.position), np.array(steps), shape)
+    edges = step, down * first.spacing[0], across * first.spacing[-1]
+    return Axes.of(np.array(first.position), np.array(edges), shape)

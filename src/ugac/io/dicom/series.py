@@ -1,5 +1,6 @@
 """The frames that DICOM headers describe, and the volumes that they make up."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,8 +21,9 @@ _SAME_POSITION = 0.05  # mm, or that share of a thinner slice
 
 _SHARED = (
     *("SeriesInstanceUID", "Rows", "Columns", "SamplesPerPixel", "PixelRepresentation"),
-    *("ImageType", "EchoNumbers", "TemporalPositionIdentifier"),
+    *("SOPClassUID", "EchoNumbers", "TemporalPositionIdentifier"),
 )
+_BY_PRODUCT = re.compile("LOCALIZER|SURVIEW|SCREEN SAVE")  # in ImageType
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,12 @@ def frames_of(header: Dataset) -> list[Frame]:
     count = int(header.get("NumberOfFrames") or 1)
     own = header.get("PerFrameFunctionalGroupsSequence") or []
     shared = header.get("SharedFunctionalGroupsSequence") or []
-    offsets = _numbers(header.get("GridFrameOffsetVector"))
+    # Dose grids and SPECT state the first frame's position, and the others' distances from it.
+    offsets, detectors = _numbers(header.get("GridFrameOffsetVector")), []
+    if "RECON" in str(header.get("ImageType")) and header.get("SpacingBetweenSlices"):
+        detectors = list(header.get("DetectorInformationSequence") or [])[:1]
+        numbers = _numbers(header.get("SliceVector")) or range(count)
+        offsets = tuple(number * float(header.SpacingBetweenSlices) for number in numbers)
     frames = []
     for index in range(count):
 
@@ -78,12 +85,12 @@ def frames_of(header: Dataset) -> list[Frame]:
             groups = (
                 holder.get(f"{group}Sequence") for holder in (*own[index : index + 1], *shared)
             )
-            holders = [items[0] for items in groups if items] + [header]
+            holders = [items[0] for items in groups if items] + [header, *detectors]
             return next(filter(None, (_numbers(holder.get(name)) for holder in holders)), None)
 
         position = value("PlanePosition", "ImagePositionPatient")
         orientation = value("PlaneOrientation", "ImageOrientationPatient")
-        if position and orientation and offsets and len(offsets) >= count:  # a dose grid
+        if position and orientation and offsets and len(offsets) >= count:
             step = np.cross(orientation[:3], orientation[3:]) * (offsets[index] - offsets[0])
             position = tuple((position + step).tolist())
         elif count > 1 and not own:  # a film, which has one position for all its frames
@@ -126,6 +133,7 @@ class _Slice(NamedTuple):
     number: int
     path: Path
     frame: Frame
+    kind: str  # its ImageType
 
 
 def group(files: Iterable[Path]) -> Grouping:
@@ -133,8 +141,9 @@ def group(files: Iterable[Path]) -> Grouping:
 
     A volume is named after its folder or, if that holds others too, after its first file.
     """
-    grouping, extras = Grouping(), []
+    grouping, extras, captures = Grouping(), [], set()
     stacks: dict[tuple[object, ...], list[_Slice]] = defaultdict(list)
+    has_volume = False
     for path in files:
         try:
             header = read_header(path)
@@ -142,15 +151,19 @@ def group(files: Iterable[Path]) -> Grouping:
                 grouping.skipped[path] = "DICOM file(s) without an image"
                 continue
             frame, *others = frames_of(header)
-            key = path.parent, *(str(header.get(name)) for name in _SHARED)
-            placed = not others and frame.parallel_to(frame)
-            captured = header.get("SOPClassUID") == uid.SecondaryCaptureImageStorage
-            if "LOCALIZER" in str(header.get("ImageType")) or (captured and not placed):
+            kind, placed = str(header.get("ImageType")), frame.parallel_to(frame)
+            if header.get("SOPClassUID") == uid.SecondaryCaptureImageStorage:
+                captures.add(path)
+            if _BY_PRODUCT.search(kind):
                 extras.append(path)
-            elif placed:
-                stacks[key].append(_Slice(whole_number(header, "InstanceNumber"), path, frame))
+            elif placed and not others:
+                key = path.parent, "DERIVED" in kind, *(str(header.get(name)) for name in _SHARED)
+                stacks[key].append(
+                    _Slice(whole_number(header, "InstanceNumber"), path, frame, kind)
+                )
             else:
-                grouping.single.append(path)
+                has_volume |= placed
+                (extras if path in captures else grouping.single).append(path)
         except Exception:  # reading it will say why
             grouping.single.append(path)
 
@@ -162,11 +175,11 @@ def group(files: Iterable[Path]) -> Grouping:
             elif _is_copy(parts[0], slices):
                 grouping.skipped[parts[0]] = "second copies of a DICOM slice"
             else:
-                grouping.single.append(parts[0])
+                (extras if parts[0] in captures else grouping.single).append(parts[0])
     for folder, found in volumes.items():
         grouping.series.update({folder if len(found) == 1 else min(p): p for p in found})
     # Beside volumes they are by-products of the examination; by themselves, they are the data.
-    if volumes:
+    if volumes or has_volume:
         grouping.skipped.update(dict.fromkeys(extras, "localizer(s) or screen capture(s)"))
     else:
         grouping.single.extend(extras)
@@ -185,5 +198,15 @@ def _volumes(slices: list[_Slice]) -> Iterator[tuple[Path, ...]]:
         parallel = [one for one in slices if one.frame.parallel_to(slices[0].frame)]
         taken = {one.path for one in parallel}
         slices = [one for one in slices if one.path not in taken]
-        for indices in sweeps([one.frame for one in parallel]):
-            yield tuple(parallel[index].path for index in indices)
+        kinds = defaultdict(list)
+        for one in parallel:
+            kinds[one.kind].append(one)
+        # ImageType tells magnitude from phase at one position, but may also change along a volume.
+        deepest = max(len(_sweeps(own)) for own in kinds.values())
+        for own in kinds.values() if len(_sweeps(parallel)) > deepest else [parallel]:
+            yield from _sweeps(own)
+
+
+def _sweeps(slices: list[_Slice]) -> list[tuple[Path, ...]]:
+    runs = sweeps([one.frame for one in slices])
+    return [tuple(slices[index].path for index in run) for run in runs]
