@@ -111,6 +111,8 @@ def test_any_function_is_evaluated_like_the_same_model(tmp_path):
     [
         ("hf://lab/t1-t2", ("lab/t1-t2", "model.safetensors", None)),
         ("hf://lab/t1-t2@v2/more/a.safetensors", ("lab/t1-t2", "more/a.safetensors", "v2")),
+        ("hf://lab/t1-t2@refs/pr/1", ("lab/t1-t2", "model.safetensors", "refs/pr/1")),
+        ("hf://lab/t1-t2@my%2Fbranch/a", ("lab/t1-t2", "a", "my/branch")),
     ],
 )
 def test_only_a_name_with_the_prefix_goes_to_the_hub(tmp_path, monkeypatch, name, request_made):
@@ -157,3 +159,24 @@ def test_a_missing_extra_names_its_install_command(tmp_path, data, run, monkeypa
     for extra, call in calls.items():
         with pytest.raises(UgacError, match=rf"pip install 'ugac\[{extra}\]'"):
             call()
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (1, 8, 8), (1, 8, 8, 1), (1, 3, 8, 8), (0, 1, 8, 8)])
+def test_the_module_refuses_a_tensor_of_another_shape(shape):
+    with pytest.raises(UgacError, match="Give N×1×H×W"):
+        random_translator().module()(torch.ones(shape))
+
+
+def test_a_picture_is_no_volume_and_rows_of_two_lengths_no_picture():
+    with pytest.raises(UgacError, match="as one H×W×C image has"):
+        random_translator().volume(np.ones((8, 8, 3), np.uint16))
+    with pytest.raises(UgacError, match="differ in shape"):
+        random_translator()([[1, 2], [3]])
+
+
+def test_a_tilde_names_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    random_translator().save("~/model")
+    fill(tmp_path / "in", 1)
+    ugac.translate("~/model", "~/in", out="~/o")
+    assert (tmp_path / "o/images/0.png").exists()

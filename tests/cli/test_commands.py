@@ -1,8 +1,9 @@
+import os
 import subprocess
 import sys
 
 import pytest
-from helpers import fill, tiny_arguments
+from helpers import fill, run_command, tiny_arguments
 from typer.testing import CliRunner
 
 from ugac.cli import app
@@ -76,3 +77,16 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(data, run, arguments, cause)
     assert len(result.output.splitlines()) == 1
     assert cause in result.output
     assert not run.exists()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "latin-1"])
+def test_help_spells_out_what_the_encoding_lacks(encoding):
+    environment = os.environ | {"PYTHONIOENCODING": encoding}
+    assert "Fit sigma to" in run_command("--help", env=environment, encoding=encoding).stdout
+
+
+def test_world_size_without_torchrun_gets_one_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    result = invoke("translate", "model", "in", "--out", tmp_path / "out")
+    assert (result.exit_code, len(result.output.splitlines())) == (1, 1)
+    assert "Unset WORLD_SIZE" in result.output

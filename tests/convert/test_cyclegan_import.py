@@ -8,6 +8,7 @@ from helpers import blobs, fill, run_command
 
 import ugac
 from ugac import UgacError
+from ugac.convert.pth_file import read_state
 
 
 def saved(path, state, **options):
@@ -108,3 +109,19 @@ def test_other_files_are_refused_with_the_cause(tmp_path, state, cause):
     file.write_bytes(file.read_bytes()[:-40])
     with pytest.raises(UgacError, match="is damaged"):
         ugac.import_model(file)
+
+
+def test_the_format_before_pytorch_1_6_gives_what_was_saved(tmp_path):
+    base = torch.rand(6, 8)
+    state = {
+        "turned": base.T,
+        "part": base[2:, 1::2],
+        "half": torch.nn.Parameter(base.half()),
+        "count": torch.tensor(7),
+    }
+    file = saved(tmp_path / "g.pth", {"state_dict": state}, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_state(file), state, rtol=0, atol=0)
+    for length in range(0, len(whole := file.read_bytes()), 37):
+        file.write_bytes(whole[:length])
+        with pytest.raises(UgacError, match=r"is damaged|holds code"):
+            ugac.import_model(file)

@@ -1,9 +1,12 @@
 """The `ugac` command: parse, call the Python function, print."""
 
+import codecs
 import ctypes
+import io
 import os
 import platform
-from typing import Annotated
+import sys
+from typing import Annotated, Any
 
 import typer
 
@@ -12,8 +15,26 @@ from ugac.cli.options import plain_errors
 from ugac.utils.errors import UgacError
 
 _SHARED = "train", "translate"
+_SPELLED = str.maketrans({"σ": "sigma", "α": "alpha", "β": "beta", "×": "x", "−": "-", "→": "->"})
 
-app = typer.Typer(
+
+def _spelled_out(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].translate(_SPELLED)
+    return text.encode("ascii", "backslashreplace").decode(), error.end
+
+
+class _App(typer.Typer):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Spell out what the output's encoding lacks, as that of a redirection on Windows does."""
+        codecs.register_error("spelled-out", _spelled_out)
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="spelled-out")
+        return super().__call__(*arguments, **options)
+
+
+app = _App(
     help="Unpaired image-to-image translation with per-pixel uncertainty.",
     epilog="Example: ugac train t1/ t2/ --out run && ugac translate run new_t1/ --out result",
     no_args_is_help=True,

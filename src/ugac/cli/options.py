@@ -1,5 +1,6 @@
 """Options and error handling that several commands use."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ugac.utils.errors import Stopped, UgacError
+from ugac.utils.errors import Stopped, UgacError, about
 
 METHOD_NAMES = (
     "ugac-plus, ugac, cyclegan, noisy-cyclegan, guess-cyclegan, distancegan, gcgan, unit, cut, "
@@ -54,13 +55,11 @@ def plain_errors() -> Iterator[None]:
 
 
 def assignment(text: str) -> tuple[str, Any]:
-    import yaml
+    from ugac.io.yaml_file import parse_yaml
 
     key, _, value = text.partition("=")
-    try:
-        parsed = yaml.safe_load(value)
-    except yaml.YAMLError:
-        parsed = None
+    with about(f"--set {key}"):
+        parsed = parse_yaml(os.fsencode(value))
     if parsed is None:
         raise UgacError(f"--set {text}: is not KEY=VALUE. Write, for example, data.batch=8.")
     return key.strip(), parsed

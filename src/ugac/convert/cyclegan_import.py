@@ -1,6 +1,5 @@
 """`ugac.import_model`: generators that CycleGAN's or CUT's code saved, as a model file."""
 
-import pickle
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,10 +9,11 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
+from ugac.convert.pth_file import HoldsCode, read_state
 from ugac.data.normalization import DIRECTIONS, Domain
 from ugac.inference.model_file import Model, ModelCard
 from ugac.inference.translator import Translator
-from ugac.io.paths import AnyPath
+from ugac.io.paths import AnyPath, as_path
 from ugac.nets.generator import Generator, Slab
 from ugac.nets.imported import ImportedResNetSettings, ImportedUNetSettings, NormName
 from ugac.nets.layers import AffineImageNorm
@@ -44,8 +44,8 @@ def import_model(
     `out` gets the model file. Batch norm goes by each image, as the authors' test script has it,
     or with `running_statistics` as their `--eval` does.
     """
-    display, paths = Display(quiet), [Path(path) for path in (file, back) if path is not None]
-    if out is not None and Path(out).exists():
+    display, paths = Display(quiet), [as_path(path) for path in (file, back) if path is not None]
+    if out is not None and as_path(out).exists():
         raise UgacError(f"{out}: exists, and would be lost. Remove it, or choose another --out.")
     if len({path.resolve() for path in paths}) < len(paths):
         raise UgacError(
@@ -92,8 +92,8 @@ def _generator(path: Path, running: bool) -> tuple[Architecture, tuple[int, int]
 def _layers(path: Path) -> list[Layer]:
     """Return the modules that hold tensors, in the order in which they act."""
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
+        state = read_state(path)
+    except HoldsCode as error:
         raise UgacError(
             f"{path}: holds code or objects, or is no PyTorch file, and was not run. Give a file "
             "of weights alone, from torch.save(generator.state_dict(), ...)."
@@ -101,8 +101,6 @@ def _layers(path: Path) -> list[Layer]:
     except Exception as error:  # a damaged archive raises many types
         cause = "does not exist" if not path.exists() else "is damaged, or is no PyTorch file"
         raise UgacError(f"{path}: {cause}. Give an intact .pth file.") from error
-    if isinstance(state, Mapping):
-        state = state.get("state_dict", state)
     layers: dict[tuple[int, ...], Layer] = defaultdict(dict)
     for key, tensor in state.items() if isinstance(state, Mapping) else [("", None)]:
         if not (match := _KEY.fullmatch(str(key))) or not isinstance(tensor, Tensor):

@@ -6,7 +6,6 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from ugac.data.normalization import DIRECTIONS, Domain
 from ugac.inference.translator import Translator, load
 from ugac.io.arrays import Pixels
 from ugac.io.outputs import write_bytes
-from ugac.io.paths import AnyPath
+from ugac.io.paths import AnyPath, as_path
 from ugac.utils import extras
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
@@ -40,12 +39,12 @@ def export(
     calibrated or `passes` asks for more.
     """
     extras.require("onnx", "export")
-    display, path, given = Display(quiet), Path(out), load(model, device="cpu", passes=passes)
+    display, path, given = Display(quiet), as_path(out), load(model, device="cpu", passes=passes)
     if path.suffix.lower() != ".onnx":
         raise UgacError(f"{path}: does not end in .onnx. Choose another --out.")
     if passes is None and given.tta.dropout and not given.card.calibration:
         given = load(given, passes=2 if given.card.flip_axes else 1)
-        display.say("σ leaves out the 50 dropout passes. --passes N includes some.")
+        display.warn("σ leaves out the 50 dropout passes. --passes N includes some.")
     translator = Translator(copy.deepcopy(given.model), "cpu", given.tta.passes)
     translator.show_warnings(display)
     display.say("Tracing the model.")
@@ -87,6 +86,7 @@ def _onnx(translator: Translator, reverse: bool) -> bytes:
         node.ClearField("metadata_props")
     proto.graph.ClearField("metadata_props")
     proto.metadata_props.add(key="ugac", value=translator.card.model_dump_json())
+    proto.metadata_props.add(key="model", value=translator.name)
     proto.metadata_props.add(key="direction", value=DIRECTIONS[reverse])
     return proto.SerializeToString()
 

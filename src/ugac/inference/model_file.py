@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import unquote
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError
@@ -31,7 +32,9 @@ _MAX_PASSES = 1000
 # A path object keeps only one of the slashes.
 _HUB_PREFIX = re.compile(r"hf:/+")
 _HUB_NAME = re.compile(
-    r"(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w.-]+))?(?:/(?P<file>.+))?"
+    r"(?P<repository>[\w.-]+/[\w.-]+)"
+    r"(?:@(?P<revision>refs/(?:pr|convert|heads|tags)/[^/]+|[^/]+))?"  # other slashes are %2F
+    r"(?:/(?P<file>.+))?"
 )
 
 
@@ -219,8 +222,9 @@ def _download(model: Path, usual_file: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     file = match["file"] or usual_file
+    revision = match["revision"] and unquote(match["revision"])
     try:
-        return Path(hf_hub_download(match["repository"], file, revision=match["revision"]))
+        return Path(hf_hub_download(match["repository"], file, revision=revision))
     except Exception as error:  # the client's types differ between its releases
         raise UgacError(
             f"hf://{name}: cannot fetch {file} ({type(error).__name__}). Check the name and the "

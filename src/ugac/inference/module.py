@@ -11,6 +11,7 @@ from ugac.data.normalization import Domain
 from ugac.inference.maps import IMAGE_MAPS
 from ugac.inference.tiling import TiledPredictor, as_slabs, middle_slice, vote
 from ugac.inference.uncertainty import ErrorModel
+from ugac.utils.errors import UgacError
 
 
 class TranslatorModule(nn.Module):
@@ -32,6 +33,7 @@ class TranslatorModule(nn.Module):
 
     def forward(self, input: Tensor) -> dict[str, Tensor]:
         predictor, target = self._predictor, self._target
+        self._check(input)
         height, width = input.shape[2:]
         right, below = (predictor.tiling.padded_size(size) - size for size in (width, height))
         scaled = F.pad(self._source.scale_tensor(input), (0, right, 0, below), mode="replicate")
@@ -51,3 +53,13 @@ class TranslatorModule(nn.Module):
             return target.unscale_tensor(values) if name in IMAGE_MAPS else values * target.span
 
         return maps.outputs().apply_named(in_units).present()
+
+    def _check(self, input: object) -> None:
+        counts = (1, 3) if self._source.grey_as_rgb else (self._source.channels,)
+        if not isinstance(input, Tensor):
+            raise UgacError(f"the module takes a tensor, not {type(input).__name__}.")
+        if input.ndim != 4 or input.shape[1] not in counts or 0 in input.shape:
+            raise UgacError(
+                f"the input has shape {tuple(input.shape)}. Give N×{counts[-1]}×H×W, with the "
+                "channels second."
+            )

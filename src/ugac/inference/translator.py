@@ -153,9 +153,14 @@ class Translator:
             raise UgacError(
                 f"the input is {given.dtype} of shape {given.shape}. Give one {wanted} of numbers."
             )
+        source, target = self.domains(reverse=reverse)
+        if volume and given.ndim == 3 and given.shape[2] in (1, 3, source.channels):
+            raise UgacError(
+                f"the input has shape {given.shape}, as one H×W×C image has. Call the translator "
+                "itself on that; give so narrow a volume as D×H×W×1."
+            )
         keep_axis = pixels.shape[3:] == (1,)
         pixels = pixels.reshape(*pixels.shape[:3], -1)
-        source, target = self.domains(reverse=reverse)
         if source.scaling == "per_image" and source.volumes and not volume:
             # One slice does not tell its volume's brightness.
             source = source.model_copy(update={"scaling": "fitted"})
@@ -211,7 +216,10 @@ class Translator:
 def as_array(values: ArrayLike) -> Pixels:
     if isinstance(values, torch.Tensor):
         values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    return np.asarray(values)
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise UgacError("the input's parts differ in shape. Give one array.") from error
 
 
 def as_written(maps: Maps[Pixels], target: Domain) -> Maps[Pixels]:
