@@ -4,12 +4,12 @@ from helpers import blobs, fill, save
 
 from ugac import UgacError
 from ugac.data.dataset import Dataset
-from ugac.data.layout import find_sources, pair_files
+from ugac.data.layout import find_sources
 from ugac.utils.progress import Display
 
 
 def read(*folders, pairs=None):
-    return Dataset.read(find_sources(*folders), pairs and pair_files(*pairs), Display(quiet=True))
+    return Dataset.read(find_sources(*folders), pairs and find_sources(*pairs), Display(quiet=True))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,6 @@ def test_a_grey_photo_joins_colour_ones(tmp_path, data):
     [
         ("deep.png", blobs(0, dtype=np.uint16), "is uint16"),
         ("colour.png", blobs(0, channels=3), "is 3-channel"),
-        ("masked.tif", np.float32([[0, np.nan]]), "holds NaN"),
     ],
 )
 def test_an_odd_file_is_named(data, name, pixels, cause):
@@ -97,5 +96,5 @@ def test_pairs_match_by_name_without_the_extension(tmp_path, data):
     pair = read(data, pairs=folders).pairs[2].image[0]
     np.testing.assert_allclose(pair * 255, np.dstack([blobs(5002), blobs(6002)]), atol=1e-4)
     (tmp_path / "pb" / "1.tif").unlink()
-    with pytest.raises(UgacError, match=r"1\.png: has no partner"):
-        read(data, pairs=folders)
+    dataset = read(data, pairs=folders)
+    assert dataset.notes == ["Found 2 pairs; without a partner: 1 of A (such as 1.png)."]

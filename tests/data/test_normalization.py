@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ugac import UgacError
-from ugac.data.normalization import Domain, ImageStats, fit_domain
+from ugac.data.fitting import fit_domain
+from ugac.data.image_stats import ImageStats
+from ugac.data.normalization import Domain
 from ugac.io.image import Image
 
 GREY8 = Domain(channels=1, dtype="uint8", low=0, high=255)

@@ -5,7 +5,7 @@ import pytest
 from helpers import read_dataset
 from scans import ct_head, head, heads, save_nifti, save_series
 
-from ugac.data.layout import pair_files
+from ugac.data.layout import find_sources, partners
 
 
 def test_ixi_as_published_is_split_by_subject_and_put_on_one_grid(tmp_path):
@@ -76,4 +76,4 @@ def test_nifti_and_dicom_of_the_same_patients_hold_out_the_same_one_and_pair_up(
         save_series(tmp_path / "b" / f"p{index}" / "Head 2.5", ct_head(), PatientID=f"id{index}")
     dataset = read_dataset(tmp_path / "a", tmp_path / "b")
     assert [split.held_whole for split in dataset.splits(0.15)] == [[3], [3]]
-    assert len(pair_files(tmp_path / "a", tmp_path / "b")[0].files) == 6
+    assert len(partners(*find_sources(tmp_path / "a", tmp_path / "b"))) == 6

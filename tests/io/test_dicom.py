@@ -192,10 +192,10 @@ def test_rounding_copies_and_by_products_do_not_disturb_a_series(tmp_path):
     assert {path.name for path in found.skipped} == {"IM3 (1)", "scout0", "scout1", "dose"}
 
 
-def test_ct_without_its_intercept_is_refused(tmp_path, out):
+def test_ct_without_its_intercept_comes_to_hounsfield_units(tmp_path, out):
     folder = save_series(tmp_path / "raw", ct_head() + 1024, intercept=0)
-    with pytest.raises(UgacError, match="not in Hounsfield units"):
-        ugac.translate(identity_translator(CT), folder, out=out)
+    ugac.translate(identity_translator(CT), folder, out=out)
+    np.testing.assert_array_equal(load_series(out / "images" / "raw")[1], ct_head())
 
 
 NIBABELS = Path(nibabel.__file__).parent / "nicom" / "tests" / "data"

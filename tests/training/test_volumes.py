@@ -2,8 +2,8 @@ import nibabel
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, assert_same_run, identity_translator, log_rows, read_dataset, train_tiny
-from scans import CT, MRI, PATIENT, ct_head, head, heads, save_nifti, save_series
+from helpers import TINY, assert_same_run, log_rows, read_dataset, train_tiny
+from scans import CT, PATIENT, ct_head, head, heads, save_nifti, save_series
 
 import ugac
 from ugac import UgacError
@@ -46,7 +46,8 @@ def test_mr_to_ct_spares_the_ct_gain_and_offset_and_leaks_no_patient(tmp_path, r
         save_series(tmp_path / "set/A" / str(index), mr, "MR", 0, PatientID=f"ID-4711-X{index}")
         save_series(tmp_path / "set/B" / str(index), ct_head() + index)
     translator = train_tiny(tmp_path / "set", out=run, quiet=False)
-    assert translator.card.b == CT.model_copy(update={"spacing_mm": (0.7, 0.8)})
+    geometry = {"spacing_mm": (0.7, 0.8), "plane": "axial", "depth_mm": 15}
+    assert translator.card.b == CT.model_copy(update={"name": "B", **geometry})
     dataset = read_dataset(tmp_path / "set")
     method = build_method(resolve_config(TINY["ugac-plus"], dataset, torch.device("cpu")), dataset)
     assert [domain.teacher.quantitative for domain in method.domains.values()] == [False, True]
@@ -71,20 +72,14 @@ def test_pairs_of_volumes_reach_the_method_slice_by_slice(tmp_path, volumes, run
     monkeypatch.setattr(METHODS["ugac-plus"], "generator_losses", spy)
     train_tiny(a, b, out=run, pairs=(a, b), steps=1)
     first, second = seen[-1]
-    torch.testing.assert_close(first[:, ::2], 2 * first[:, 1::2])
+    torch.testing.assert_close(first[:, ::2], first[:, 1::2])  # each channel fills the range
     torch.testing.assert_close(first[:, ::2], second, rtol=0.05, atol=0)
 
 
-def test_scans_in_other_places_are_no_pairs_and_other_planes_no_domains(tmp_path, volumes, run):
+def test_scans_in_other_places_are_no_pairs(tmp_path, volumes, run):
     moved = heads(tmp_path / "moved", "abc", affine=np.eye(4) + 6 * np.eye(4, k=3))
-    with pytest.raises(UgacError, match="differ in size or place"):
+    with pytest.raises(UgacError, match="lie about 6 columns apart"):
         train_tiny(*volumes, out=run, pairs=(volumes[0], moved))
-    options = {"out": tmp_path / "out", "quiet": True, "realism": False, "limit": 1}
-    assert (
-        ugac.evaluate(identity_translator(MRI), volumes[0], moved, **options)["data"]["pairs"] == 0
-    )
-    with pytest.raises(UgacError, match=r"has axial slices, and .* sagittal"):
-        read_dataset(volumes[0], heads(tmp_path / "thick", "a", affine=np.diag([4, 1, 1, 1])))
 
 
 def test_data_past_the_memory_budget_trains_the_same(tmp_path, volumes, run, monkeypatch):

@@ -21,6 +21,14 @@ from ugac.cli.options import (
 
 app = typer.Typer()
 
+Subject = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PATTERN",
+        help="A regular expression that finds the subject in a path. Default: told from names.",
+    ),
+]
+
 
 @app.command(epilog="Example: ugac demo --out ugac-demo")
 def demo(
@@ -58,15 +66,9 @@ def train(
     device: Device = "auto",
     pairs: Annotated[
         tuple[Path, Path] | None,
-        typer.Option(metavar="PA PB", help="Two folders of aligned pairs, matched by name."),
+        typer.Option(metavar="PA PB", help="Aligned pairs, matched by name or subject."),
     ] = None,
-    subject: Annotated[
-        str | None,
-        typer.Option(
-            metavar="PATTERN",
-            help="A regular expression that finds the subject in a path. Default: told from names.",
-        ),
-    ] = None,
+    subject: Subject = None,
     swap: Swap = False,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.yaml", help="Settings, as in a run's config.yaml.")
@@ -104,10 +106,13 @@ def train(
 def inspect(
     path: Annotated[
         Path,
-        typer.Argument(metavar="PATH", help="An image, a folder, a data set, a run or a model."),
+        typer.Argument(
+            metavar="PATH", help="An image, folder or pattern, a data set, a run or a model."
+        ),
     ],
+    subject: Subject = None,
     quiet: Quiet = False,
 ) -> None:
     """Show what ugac finds in a path, what it skips, and how it would scale it."""
     with plain_errors():
-        typer.echo(ugac.inspect(path, quiet=quiet))
+        typer.echo(ugac.inspect(path, subject=subject, quiet=quiet))

@@ -1,10 +1,8 @@
-"""The images of both domains, read and checked; what memory cannot hold waits on disk."""
+"""The images of both domains, read and checked, and the windows that training draws of them."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from statistics import median
@@ -12,96 +10,24 @@ from typing import Self
 
 import numpy as np
 
+from ugac.data.alignment import misalignment
+from ugac.data.channels import Channels
+from ugac.data.conversion import to_domain
+from ugac.data.fitting import ReadSettings, fit_domains
 from ugac.data.framing import Framing
-from ugac.data.layout import Source, Sources
-from ugac.data.normalization import (
-    Domain,
-    ImageStats,
-    Scaling,
-    fit_domain,
-    on_one_grid,
-    to_domain,
-    usual_plane,
-)
+from ugac.data.image_stats import AllStats, filled_slices
+from ugac.data.layout import Sources
+from ugac.data.normalization import Domain
+from ugac.data.pairs import match_pairs, scaled_pair
+from ugac.data.reading import LoadedImage as LoadedImage
+from ugac.data.reading import half_of as half_of
+from ugac.data.reading import read_all as read_all
 from ugac.data.sampling import CropSampler, ImageSlices
 from ugac.data.splits import Split, split_pictures, split_slab, split_subjects
-from ugac.data.subjects import Subjects, find_subjects
-from ugac.io.arrays import ALL, Array, Cache, Converted, allocate, bands, in_file_order
-from ugac.io.files import read_image
-from ugac.io.image import Image
-from ugac.utils.errors import UgacError, about, listing
-from ugac.utils.progress import Display
-from ugac.utils.settings import Settings
-
-_MAX_READERS = 8
-
-
-class ReadSettings(Settings):
-    """The settings that bear on how files are read. What is None follows from the files."""
-
-    scaling_a: Scaling | None = None
-    scaling_b: Scaling | None = None
-    subject: str | None = None  # a regular expression that finds the subject in a relative path
-
-
-@dataclass(frozen=True)
-class LoadedImage:
-    path: Path
-    stats: ImageStats
-    pixels: Array | None  # None if they were not kept
-
-    def in_domain(self, domain: Domain) -> Array:
-        assert self.pixels is not None
-        with about(self.path):
-            return to_domain(self.pixels, domain, self.stats.grid, self.stats.modality)
-
-
-def read_all(
-    sources: Sequence[Source], cache: Cache | None, display: Display
-) -> tuple[list[dict[Path, LoadedImage]], list[str]]:
-    """Return each source's readable images, and a message for each of the other files."""
-    users = defaultdict(list)  # side-by-side files are read once for both domains
-    for index, source in enumerate(sources):
-        for path in source.files:
-            users[path].append(index)
-
-    def read(path: Path) -> list[LoadedImage] | str:
-        try:
-            image = read_image(path, sources[users[path][0]].series.get(path, ()))
-            parts = [half_of(image, sources[index].half) for index in users[path]]
-            return [
-                LoadedImage(path, ImageStats.of(p), cache.keep(p.pixels) if cache else None)
-                for p in parts
-            ]
-        except UgacError as error:
-            return f"{path}: {error}"
-
-    results = {}
-    with ThreadPoolExecutor(_MAX_READERS) as pool, display.bar("Reading", len(users)) as advance:
-        for path, result in zip(users, pool.map(read, users), strict=True):
-            results[path] = result
-            advance()
-    read_ones = {path: result for path, result in results.items() if isinstance(result, list)}
-    images = [
-        {p: read_ones[p][users[p].index(index)] for p in source.files if p in read_ones}
-        for index, source in enumerate(sources)
-    ]
-    return images, [result for result in results.values() if isinstance(result, str)]
-
-
-def half_of(image: Image, half: int | None) -> Image:
-    """Return the left (0) or right (1) image of a side-by-side file; None takes the whole."""
-    if half is None:
-        return image
-    width = image.pixels.shape[2]
-    if width % 2 or image.modality is not None:
-        kind = f"{width} pixels wide" if image.modality is None else image.format
-        raise UgacError(
-            f"is {kind}, so it is not two images side by side. "
-            "Remove it, or give the two domains' folders."
-        )
-    columns = slice(half * width // 2, (half + 1) * width // 2)
-    return replace(image, pixels=image.pixels[ALL, ALL, columns])
+from ugac.data.subjects import EACH_FILE, Subjects, find_subjects, some_of
+from ugac.io.arrays import Array, Cache, in_file_order
+from ugac.utils.errors import UgacError, listing
+from ugac.utils.progress import Display, plural
 
 
 @dataclass(frozen=True)
@@ -112,6 +38,7 @@ class DomainImages:
     parts: list[ImageSlices]
     subjects: Subjects
     slice_gap_mm: float | None = None
+    stats: AllStats = field(default_factory=dict)
 
     @property
     def images(self) -> list[Array]:
@@ -126,6 +53,8 @@ class Dataset:
     b: DomainImages
     pairs: list[ImageSlices]  # A's and B's channels stacked, and already scaled
     settings: ReadSettings = field(default_factory=ReadSettings)
+    paired_files: Sequence[tuple[Path, Path]] = ()  # of each of `pairs`
+    notes: Sequence[str] = ()  # on the pairs that were found
 
     @classmethod
     def read(
@@ -134,32 +63,41 @@ class Dataset:
         pairs: Sources | None,
         display: Display,
         settings: ReadSettings = ReadSettings(),  # noqa: B008
+        domains: tuple[Domain, Domain] | None = None,
     ) -> Self:
+        """Read the files into domains that are fitted to them, or into those of a model."""
         cache = Cache()
         (a, b, *paired), problems = read_all([*sources, *(pairs or ())], cache, display)
         if problems:
             raise UgacError(listing(problems))
-        all_stats = [{path: file.stats for path, file in files.items()} for files in (a, b)]
-        scalings = settings.scaling_a, settings.scaling_b
-        first, second = (
-            fit_domain(source.folder, own, scaling)
-            for source, own, scaling in zip(sources, all_stats, scalings, strict=True)
-        )
-        domains = on_one_grid(first, second)
-        planes = [usual_plane(file.stats for file in files.values()) for files in (a, b)]
-        if all(planes) and planes[0] != planes[1]:
-            raise UgacError(
-                f"{sources[0].folder} has {planes[0]} slices, and {sources[1].folder} {planes[1]} "
-                "ones, so one cannot become the other. Reslice one of them."
-            )
+        all_stats = _stats_of([a, b])
+        domains = domains or fit_domains(sources, all_stats, settings)
+        for path, file in {p: f for files in (a, b, *paired) for p, f in files.items()}.items():
+            for warning in file.stats.warnings:
+                display.warn(f"{path}: {warning}")
         subjects = find_subjects(sources, all_stats, settings.subject)
-        matched = zip(*(images.values() for images in paired), strict=True)
-        return cls(
-            _collect(a, domains[0], subjects[0], cache),
-            _collect(b, domains[1], subjects[1], cache),
-            [_stack_pair(both, domains, cache) for both in matched],
-            settings,
+        first, second = (
+            _collect(*side, cache) for side in zip((a, b), domains, subjects, strict=True)
         )
+        if not pairs:
+            scans = all(stats.grid for files in all_stats for stats in files.values())
+            return cls(first, second, [], settings, (), _who_has_both(sources, subjects, scans))
+        matching = match_pairs(pairs, _stats_of(paired), settings.subject)
+        if not matching.pairs:
+            raise UgacError(
+                f"{pairs[0]} and {pairs[1]} share no file name and no subject. Name the pairs "
+                "alike, or give --subject a pattern that finds what their paths share."
+            )
+        stacked = {
+            (p, q): _stack_pair((paired[0][p], paired[1][q]), domains, cache)
+            for p, q in matching.pairs.items()
+        }
+        sound = {files: pair for files, pair in stacked.items() if not isinstance(pair, str)}
+        if unsound := [pair for pair in stacked.values() if isinstance(pair, str)]:
+            if not sound:
+                raise UgacError(listing(unsound))
+            display.warn(f"These pairs are left out:\n{listing(unsound)}")
+        return cls(first, second, [*sound.values()], settings, [*sound], [f"Found {matching}."])
 
     def splits(self, held_out_share: float) -> tuple[Split, Split]:
         a, b = self.a, self.b
@@ -172,6 +110,19 @@ class Dataset:
             return whole or split_slab(side.parts, *subjects, share)
         whole = split_subjects(side.parts, *subjects, share) if self.settings.subject else None
         return whole or split_pictures(side.parts, share)
+
+    def training_pairs(self, held_out_share: float) -> list[ImageSlices]:
+        """Return the pairs, less what is held out of their files; but all, if that leaves none."""
+        splits = self.splits(held_out_share)
+        files = [[path.resolve() for path in side.subjects.of] for side in (self.a, self.b)]
+        held = {own[i] for own, split in zip(files, splits, strict=True) for i in split.held_whole}
+        rests = {files[0][i]: splits[0].training[i].slices for i in splits[0].held_slabs}
+        kept = [
+            ImageSlices(image, np.intersect1d(filled, rests.get(p.resolve(), filled)))
+            for (image, filled), (p, q) in zip(self.pairs, self.paired_files, strict=False)
+            if held.isdisjoint({p.resolve(), q.resolve()})
+        ]
+        return [pair for pair in kept if len(pair.slices)] or self.pairs
 
     @cached_property
     def framing(self) -> Framing:
@@ -191,7 +142,9 @@ class Dataset:
                     parts or split.training, side, own.domain.scale, slices, centred
                 )
         if self.pairs:
-            found["pairs"] = CropSampler(self.pairs, side, context=slices, centred=centred)
+            found["pairs"] = CropSampler(
+                self.training_pairs(held_out_share), side, context=slices, centred=centred
+            )
         return found
 
     def views(
@@ -213,27 +166,60 @@ class Dataset:
         return digest.hexdigest()
 
 
+def _stats_of(sides: Sequence[Mapping[Path, LoadedImage]]) -> list[AllStats]:
+    return [{path: file.stats for path, file in files.items()} for files in sides]
+
+
+def _who_has_both(sources: Sources, subjects: Sequence[Subjects], scans: bool) -> list[str]:
+    """Point out the subjects of both domains. Pictures that are merely numbered alike are none."""
+    first, second = subjects
+    flat = all(path.parent == sources[0].folder for path in first.of)
+    if sources[0].half is not None or (first.rule == EACH_FILE and flat and not scans):
+        return []
+    if not (both := sorted(set(first.of.values()) & set(second.of.values()))):
+        return []
+    return [
+        f"Both domains hold {plural(len(both), 'subject')} ({some_of(both)}). Where their images "
+        f"are aligned, --pairs '{sources[0]}' '{sources[1]}' trains on them as true pairs."
+    ]
+
+
 def _collect(
     files: Mapping[Path, LoadedImage], domain: Domain, subjects: Subjects, cache: Cache
 ) -> DomainImages:
-    parts = []
+    parts, gaps, problems = [], [], []
     for file in files.values():
-        image = file.in_domain(domain)
-        resampled = not isinstance(image, Converted)  # and so a copy, which needs a place
-        parts.append(ImageSlices(cache.keep(image) if resampled else image, file.stats.filled))
-    gaps = [file.stats.grid.spacing_mm[0] for file in files.values() if file.stats.grid]
-    return DomainImages(domain, parts, subjects, median(gaps) if gaps else None)
+        assert file.image
+        try:
+            own = to_domain(file.image, domain)
+        except UgacError as error:
+            problems.append(f"{file.path}: {error}")
+            continue
+        copied = own.axes or own.pixels.shape[1:3] != own.size  # and so it needs a place
+        pixels = cache.keep(own.pixels) if copied else own.pixels
+        parts.append(ImageSlices(pixels, filled_slices(pixels) if own.axes else file.stats.filled))
+        if grid := own.axes.grid if own.axes else file.stats.grid:
+            gaps.append(grid.spacing_mm[0])
+    if problems:
+        raise UgacError(listing(problems))
+    return DomainImages(
+        domain, parts, subjects, median(gaps) if gaps else None, *_stats_of([files])
+    )
 
 
 def _stack_pair(
-    files: tuple[LoadedImage, ...], domains: tuple[Domain, Domain], cache: Cache
-) -> ImageSlices:
-    a, b = (Converted(file.in_domain(d), d.scale) for file, d in zip(files, domains, strict=True))
-    if a.shape[:3] != b.shape[:3] or not files[0].stats.overlays(files[1].stats):
-        raise UgacError(
-            f"{files[0].path} and {files[1].path} differ in size or place. Pairs must be aligned."
-        )
-    both = allocate((*a.shape[:3], a.shape[3] + b.shape[3]), np.float32)
-    for region in bands(both.shape):
-        both[region] = np.concatenate([a[region], b[region]], axis=3)
-    return ImageSlices(cache.keep(both), files[0].stats.filled)
+    files: tuple[LoadedImage, LoadedImage], domains: tuple[Domain, Domain], cache: Cache
+) -> ImageSlices | str:
+    """Return a pair with its channels stacked, or else why it is none."""
+    try:
+        a, b = scaled_pair(files, domains)
+    except UgacError as error:
+        return str(error)
+    if apart := misalignment(a, b):
+        return f"{files[0].path} and {files[1].path} {apart}. Register them."
+    both = cache.keep(Channels([a, b]))
+    first, second = (file.stats for file in files)
+    as_read = first.grid == second.grid and (
+        not first.grid or domains[0].plane in (None, first.grid.plane)
+    )
+    return ImageSlices(both, first.filled if as_read else filled_slices(a))

@@ -1,14 +1,20 @@
 """What training tells of its data: on the screen, and in a table of subjects."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 
 from ugac.data.dataset import Dataset, DomainImages
-from ugac.data.layout import Sources
+from ugac.data.image_stats import AllStats
+from ugac.data.layout import Source, Sources, sequence_of
 from ugac.data.splits import Split
 from ugac.data.subjects import some_of
 from ugac.io.files import relative_name
 from ugac.io.outputs import file_cell
+from ugac.io.paths import suffix_of
 from ugac.utils.progress import Display, plural
+
+_SEQUENCE = re.compile(r"t[12]\w*|pdw?|flair|dwi|adc|bold|c?b?ct|mri?|pet|seg|mask", re.IGNORECASE)
 
 
 def describe_data(sources: Sources, dataset: Dataset, share: float, display: Display) -> None:
@@ -18,8 +24,33 @@ def describe_data(sources: Sources, dataset: Dataset, share: float, display: Dis
         found = plural(len(side.parts), "volume" if side.domain.volumes else "image")
         display.say(f"{name}: {found} in {source}{half}; {side.domain}. {source.note}".rstrip())
         display.say(f"   {side.subjects}. Held out: {held_out(side, split)}.")
+        if pooled := pooled_sequences(source, side.stats):
+            display.warn(f"{source}: {pooled}")
+    for note in dataset.notes:
+        display.say(note)
     if dataset.pairs:
-        display.say(f"True pairs: {len(dataset.pairs)}.")
+        display.say(f"Training on {plural(len(dataset.training_pairs(share)), 'true pair')}.")
+
+
+def pooled_sequences(source: Source, files: AllStats) -> str | None:
+    """Say if a source's scans are of several kinds, by their modality or the end of their names."""
+    scans = {path: stats for path, stats in files.items() if stats.modality is not None}
+    words = {path: sequence_of(path) for path in scans}
+    # A word that ends only one name is more likely its subject's, unless it is a known sequence.
+    counts = Counter(words.values())
+    kinds = [w for w, n in counts.most_common() if w and (n > 1 or _SEQUENCE.fullmatch(w))]
+    if len(kinds) > 1:
+        example = next(path for path, word in words.items() if word == kinds[0])
+        ending = f"*{kinds[0]}{suffix_of(example)}"
+        found = some_of([f"{counts[kind]} {kind}" for kind in kinds])
+        return (
+            f"pools several sequences ({found}), which would be learned as one domain. "
+            f"Pick one with a pattern, such as '{source.folder / '**' / ending}'."
+        )
+    modalities = sorted({stats.modality for stats in scans.values() if stats.modality})
+    if len(modalities) > 1:
+        return f"pools {' and '.join(modalities)}. Pick one with a pattern or a list of paths."
+    return None
 
 
 def held_out(side: DomainImages, split: Split) -> str:

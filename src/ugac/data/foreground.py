@@ -1,14 +1,86 @@
 """Telling content from background: within an image, and among images or slices."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from ugac.io.arrays import Pixels
+from ugac.data.channels import Channels
+from ugac.io.arrays import Array, Converted, Pixels, Region, sample
+from ugac.io.image import Image
 
 EMPTY_LEVEL = 0.05  # of the range; what differs less from the background is background
 _OUTLINE_LEVEL = 0.1  # of the contrast between the background and the objects
 _OUTLINE_GAP = 2  # gaps of up to twice so many pixels are closed
+_MIN_MASKED = 0.25  # a value that so many pixels have is what a mask left
+
+
+def content(scaled: Pixels, background: Pixels) -> Pixels:
+    """Tell where channels-last pixels in the networks' range differ from the background."""
+    return np.asarray((np.abs(scaled - background) > EMPTY_LEVEL).any(axis=-1))
+
+
+def usual_background(pixels: Pixels, scaled: Pixels) -> Pixels:
+    """Return the background's value, from N×C pixels of a domain and the same ones scaled.
+
+    It is what a mask left, or else the end of the range at which more pixels gather: glass is
+    brighter than any tissue, a dark field is darker, and both are even.
+    """
+    grey = scaled.mean(axis=1)
+    dark, middle, bright = np.quantile(grey, [0.02, 0.5, 0.98], method="nearest")
+    chosen = grey == middle
+    if chosen.mean() < _MIN_MASKED:
+        chosen = max((np.abs(grey - end) <= EMPTY_LEVEL for end in (dark, bright)), key=np.sum)
+    return np.asarray(np.quantile(pixels[chosen], 0.5, axis=0, method="nearest"))
+
+
+@dataclass(frozen=True)
+class _WithBackground:
+    source: Array
+    no_data: Array
+    background: Pixels
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.source.dtype
+
+    def __getitem__(self, region: Region) -> Pixels:
+        return np.where(
+            self.no_data[region][..., : self.shape[3]], self.background, self.source[region]
+        )
+
+
+def with_background(pixels: Array, no_data: Array | None, background: Pixels) -> Array:
+    """Return pixels that show the background where there is no data."""
+    if no_data is None:
+        return pixels
+    return _WithBackground(pixels, no_data, background.astype(pixels.dtype))
+
+
+def either_lacks_data(images: Sequence[Image]) -> Array | None:
+    """Return where any of several images on one grid has no data."""
+    masks = [image.no_data for image in images if image.no_data is not None]
+    return Converted(Channels(masks), lambda x: x.any(axis=3, keepdims=True)) if masks else None
+
+
+def measured_values(image: Image) -> Pixels:
+    """Return a sample of an image, 4-D and channels last, that its lack of data does not sway.
+
+    In a scan, no data reads as zero, which is how most tools mask one. Elsewhere it is left out.
+    """
+    values = sample(with_background(image.pixels, image.no_data, np.zeros(1)))
+    if image.no_data is None or image.modality is not None:
+        return values
+    ones = np.broadcast_to(np.True_, image.pixels.shape)
+    measured = sample(with_background(ones, image.no_data, np.zeros(1))).all(axis=3)
+    return values[measured][None, None] if measured.any() else values
 
 
 def foreground(source: Pixels, truth: Pixels) -> Pixels:
@@ -22,7 +94,7 @@ def foreground(source: Pixels, truth: Pixels) -> Pixels:
 
 def _differs_from_border(image: Pixels) -> Pixels:
     level = np.median(np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]]), axis=0)
-    return (np.abs(image - level * (np.abs(level) > EMPTY_LEVEL)) > EMPTY_LEVEL).any(axis=2)
+    return content(image, level * (np.abs(level) > EMPTY_LEVEL))
 
 
 def outlines(images: Tensor) -> Tensor:

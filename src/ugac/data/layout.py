@@ -3,23 +3,28 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from os.path import abspath
+from os.path import abspath, lexists
 from pathlib import Path
 
-from ugac.io.files import Series, find_images
-from ugac.io.paths import without_suffix
+from ugac.io.files import Series, find_images, names_many
+from ugac.io.paths import as_path, without_suffix
 from ugac.io.summary import IMAGES, holds_translations
 from ugac.utils.errors import UgacError
 
 SPLITS = ("test", "val", "pairs")  # the first that a data set has is scored
 
 RUN_RECORD = "run.json"
+LABEL = re.compile(r"IXI\d+|(?<![A-Za-z])sub-[A-Za-z0-9]+")  # of a subject, in IXI and in BIDS
 
 _OTHER_SPLIT = re.compile(
     r"(val|valid|validation|test|testing|pairs)([-_ ]?(a|b|set|data|images|\d+))*", re.IGNORECASE
 )
+_SESSION = re.compile(r"ses-[A-Za-z0-9]+")
+_PLUS = " + "  # between the inputs of one domain
+_WILDCARDS = re.compile(r"[*?]|\[.*?]")
+_LAST_WORD = re.compile(r"(?<![^-_ ])[A-Za-z]+(\d[A-Za-z]*)?$")
 _TAG = re.compile(r"(?<=[^/])[-_][A-Za-z][A-Za-z0-9]{0,4}$")
 
 
@@ -33,9 +38,22 @@ class Source:
     note: str = ""
     series: Series = field(default_factory=dict)
     given: Path | None = None  # the pattern or list that names the files, if no folder does
+    further: Mapping[Path, tuple[Path, ...]] = field(default_factory=dict)  # inputs, by file
+    name: str = ""  # a short one for the domain, such as T1w
 
     def __str__(self) -> str:
         return str(self.given or self.folder)
+
+    def parts_of(self, path: Path) -> list[Path]:
+        """Return all the files that one of its images is read from."""
+        inputs = path, *self.further.get(path, ())
+        return [part for each in inputs for part in self.series.get(each, [each])]
+
+
+def sequence_of(path: Path) -> str:
+    """Return the word that a file's name ends in, such as T1w or flair; else nothing."""
+    match = _LAST_WORD.search(without_suffix(path).name) if path.name else None
+    return match[0] if match else ""
 
 
 Sources = tuple[Source, Source]  # the domains A and B
@@ -80,18 +98,36 @@ def find_split(dataset: Path, split: str) -> Sources | None:
             return source_in(a, training), source_in(b, training)
     if folder := _subfolder(dataset, split):
         both = source_in(folder, training)
-        return replace(both, half=0), replace(both, half=1, note="")
+        return replace(both, half=0, name="left"), replace(both, half=1, name="right", note="")
     return None
 
 
 def partners(first: Source, second: Source) -> dict[Path, Path]:
-    """Match two domains' files by relative path, as `plain_names` gives it."""
+    """Match two sources' files by `plain_names`, and the rest by their session or their folder."""
     a, b = _by_name(first), _by_name(second)
-    if a.keys().isdisjoint(b):  # a folder for each patient, whose scans are named after their kind
-        folders = [{n.partition("/")[0]: p for n, p in side.items() if "/" in n} for side in (a, b)]
-        if [len(side) for side in folders] == [len(a), len(b)]:
-            a, b = folders
-    return {path: b[name] for name, path in a.items() if name in b}
+    found = {path: b[name] for name, path in a.items() if name in b}
+    for key in (_session, _folder):
+        ours, theirs = ({p: k for n, p in side.items() if (k := key(n))} for side in (a, b))
+        found = match_keys(ours, theirs, found)
+    return {path: found[path] for path in first.files if path in found}
+
+
+def _session(name: str) -> tuple[str, ...]:
+    subject = LABEL.search(name)
+    return (subject[0], *_SESSION.findall(name)[:1]) if subject else ()
+
+
+def _folder(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def match_keys(
+    first: Mapping[Path, Hashable], second: Mapping[Path, Hashable], found: Mapping[Path, Path]
+) -> dict[Path, Path]:
+    """Add to the pairs that were `found` those that are alone with their key on both sides."""
+    ours, theirs, taken = Counter(first.values()), Counter(second.values()), set(found.values())
+    free = {key: path for path, key in second.items() if theirs[key] == 1 and path not in taken}
+    return {p: free[key] for p, key in first.items() if ours[key] == 1 and key in free} | {**found}
 
 
 def pair_files(first: Path, second: Path) -> Sources:
@@ -128,8 +164,52 @@ def _by_name(source: Source) -> dict[str, Path]:
     return named
 
 
+def is_collection(given: Path) -> bool:
+    """Tell what `source_in` lists from a single image."""
+    return names_many(given) or len(_inputs(given)) > 1
+
+
 def source_in(given: Path, without_splits: bool = False) -> Source:
-    """List the images of a folder, a pattern or a text file of paths, less what ugac wrote."""
+    """List the images of a folder, a pattern or a text file of paths, less what ugac wrote.
+
+    Several of those, joined by " + ", are the inputs of one domain. Their images are matched as
+    pairs are, and read as the channels of one.
+    """
+    first, *others = (_listed(each, without_splits) for each in _inputs(given))
+    if not others:
+        return first
+    matches = [partners(first, other) for other in others]
+    further = {
+        path: tuple(found[path] for found in matches)
+        for path in first.files
+        if all(path in found for found in matches)
+    }
+    if not further and all(len(each.files) == 1 for each in (first, *others)):
+        further = {first.files[0]: tuple(other.files[0] for other in others)}
+    if not further:
+        raise UgacError(
+            f"{given}: no image has a partner in every input. Name each subject's files alike, "
+            "or keep them in a folder for each subject."
+        )
+    notes = [each.note for each in (first, *others)]
+    if lone := [path for path in first.files if path not in further]:
+        notes.append(f"Left out {len(lone)} that lack an input, such as {lone[0]}.")
+    return Source(
+        first.folder,
+        list(further),
+        note=" ".join(filter(None, dict.fromkeys(notes))),
+        series={path: parts for each in (first, *others) for path, parts in each.series.items()},
+        given=given,
+        further=further,
+        name="+".join(each.name for each in (first, *others)),
+    )
+
+
+def _inputs(given: Path) -> list[Path]:
+    return [given] if lexists(given) else [as_path(part) for part in str(given).split(_PLUS)]
+
+
+def _listed(given: Path, without_splits: bool) -> Source:
     # pix2pix keeps its splits inside the domains: A/train, A/val.
     children = sorted(given.iterdir()) if without_splits else []
     splits = [path for path in children if _OTHER_SPLIT.fullmatch(path.name) and path.is_dir()]
@@ -143,7 +223,18 @@ def source_in(given: Path, without_splits: bool = False) -> Source:
             notes.append(f"Left out {len(files) - len(own)} translation(s) in {IMAGES}/.")
             files = own
     note = " ".join(filter(None, notes))
-    return Source(found.root, files, None, note, found.series, None if given.is_dir() else given)
+    named_by = None if given.is_dir() else given
+    return Source(found.root, files, None, note, found.series, named_by, {}, _name(given, files))
+
+
+def _name(given: Path, files: list[Path]) -> str:
+    """Name a domain after the word that all its files end in, or else after what was given."""
+    words = set(map(sequence_of, files))
+    if len(words) == 1 and "" not in words and (len(files) > 1 or LABEL.search(files[0].name)):
+        return words.pop()
+    whole = Path(abspath(given))  # noqa: PTH100
+    parts = [whole.stem] if given.is_file() else without_suffix(whole).parts
+    return next(filter(None, (_WILDCARDS.sub("", p).strip("_-. ") for p in reversed(parts))))
 
 
 def _subfolder(folder: Path, relative: str) -> Path | None:
@@ -159,10 +250,9 @@ def _subfolder(folder: Path, relative: str) -> Path | None:
 def require_outside(out: Path, sources: Iterable[Source]) -> None:
     """Refuse an output folder whose pictures a later run would take for data."""
     for source in sources:
-        if not source.given and out.resolve().is_relative_to(source.folder.resolve()):
-            raise UgacError(
-                f"{out}: lies among the images of {source.folder}. Choose another --out."
-            )
+        for given in _inputs(source.given or source.folder):
+            if given.is_dir() and out.resolve().is_relative_to(given.resolve()):
+                raise UgacError(f"{out}: lies among the images of {given}. Choose another --out.")
 
 
 def held_out_splits(dataset: Path) -> dict[str, Sources]:

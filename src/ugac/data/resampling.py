@@ -1,10 +1,17 @@
 """Resizing images on the host."""
 
+import math
+from itertools import product
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch.nn import functional as F
 
 from ugac.io.arrays import ALL, Array, Pixels, allocate, slices
+
+MAX_RESAMPLING = 8  # the largest ratio of pixel sizes that is believed
+_VALUES_AT_ONCE = 2**22
 
 
 def resize(image: Pixels, size: tuple[int, ...], *, labels: bool = False) -> Pixels:
@@ -18,10 +25,59 @@ def resize(image: Pixels, size: tuple[int, ...], *, labels: bool = False) -> Pix
 
 
 def resize_slices(pixels: Array, size: tuple[int, ...], *, labels: bool = False) -> Array:
-    if pixels.shape[1:3] == size:
+    """Do `resize` on each slice of D×H×W×C pixels, in bounded memory."""
+    depth, height, width, channels = pixels.shape
+    if (height, width) == size:
         return pixels
-    resized = allocate((pixels.shape[0], *size, pixels.shape[3]), pixels.dtype)
-    for z in range(pixels.shape[0]):
-        plane = resize(slices(pixels, z, z + 1)[0], size, labels=labels)
-        resized[slice(z, z + 1), ALL, ALL] = plane[None]
+    resized = allocate((depth, *size, channels), pixels.dtype)
+    if max(height * width, math.prod(size)) * channels <= _VALUES_AT_ONCE:
+        for z in range(depth):
+            plane = resize(slices(pixels, z, z + 1)[0], size, labels=labels)
+            resized[slice(z, z + 1), ALL, ALL] = plane[None]
+        return resized
+    side = math.isqrt(_VALUES_AT_ONCE // channels)
+    down, across = (
+        _pieces(*ends, side, labels) for ends in zip((height, width), size, strict=True)
+    )
+    for z, rows, columns in product(range(depth), down, across):
+        values = pixels[slice(z, z + 1), rows.source, columns.source][0]
+        for piece in (columns, rows):
+            values = piece.resample(values.swapaxes(0, 1))
+        values = values if pixels.dtype.kind == "f" else np.rint(values)
+        resized[slice(z, z + 1), rows.target, columns.target] = values.astype(pixels.dtype)[None]
     return resized
+
+
+class _Piece(NamedTuple):
+    """A stretch of one axis, and which of its source's pixels make each of its own."""
+
+    source: slice
+    target: slice
+    indices: Pixels  # taps × pixels
+    weights: Pixels
+
+    def resample(self, values: Pixels) -> Pixels:
+        """Resample along the first axis."""
+        taps = zip(self.indices, self.weights, strict=True)
+        return np.asarray(sum(values[index] * weight[:, None, None] for index, weight in taps))
+
+
+def _pieces(old: int, new: int, side: int, labels: bool) -> list[_Piece]:
+    """Cut an axis into pieces of up to about `side` pixels, with the weights that `resize` has."""
+    ratio = old / new
+    reach, centres = max(ratio, 1), (np.arange(new) + 0.5) * ratio
+    if labels:
+        indices, weights = centres.astype(np.intp)[None], np.ones((1, new))
+    else:
+        first = np.floor(centres - reach + 0.5).astype(np.intp)
+        indices = first + np.arange(math.ceil(2 * reach))[:, None]
+        weights = (1 - np.abs(indices + 0.5 - centres) / reach).clip(0)
+        weights *= (indices >= 0) & (indices < old)
+        indices, weights = indices.clip(0, old - 1), weights / weights.sum(axis=0)
+    pieces, step = [], max(int(side / reach), 1)
+    for start in range(0, new, step):
+        target = slice(start, min(start + step, new))
+        own = indices[:, target]
+        source = slice(int(own.min()), int(own.max()) + 1)
+        pieces.append(_Piece(source, target, own - source.start, weights[:, target]))
+    return pieces

@@ -100,7 +100,10 @@ class CropSampler:
             elif any(missing):  # mirrored, so that a discriminator meets no border
                 window = np.pad(window, [*((0, n) for n in missing), (0, 0)], "symmetric")
             windows.append(window)
-        return torch.from_numpy(self._scale(np.stack(windows))).permute(0, 3, 1, 2)
+        planes = np.stack(windows)
+        # Neighbouring slices side by side, so that the last axis is the domain's channels.
+        scaled = self._scale(planes.reshape(len(planes), side, side * self._context, -1))
+        return torch.from_numpy(scaled.reshape(len(planes), side, side, -1)).permute(0, 3, 1, 2)
 
 
 def middle_slice(slabs: Tensor, slices: int) -> Tensor:

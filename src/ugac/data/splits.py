@@ -8,7 +8,6 @@ from ugac.io.arrays import spread
 
 _MAX_HELD_OUT = 32
 _MAX_EXCESS = 2.5  # whole subjects may hold so many times the share that was asked for
-_MIN_COMMON = 3
 _MIN_SLAB = 3
 
 
@@ -43,14 +42,15 @@ def split_pictures(parts: Sequence[ImageSlices], share: float) -> Split:
 def split_subjects(
     parts: Sequence[ImageSlices], subjects: Sequence[str], others: Sequence[str], share: float
 ) -> Split | None:
-    """Hold out whole subjects, the same as among the `others` if those share some.
+    """Hold out whole subjects, the same as among the `others` if those share most.
 
     Return None if even one is far more than the share.
     """
     own, common = set(subjects), set(subjects) & set(others)
-    shared = len(common) >= _MIN_COMMON
-    pool = sorted(common if shared else own)
-    total = min(len(own), len(set(others))) if shared else len(own)
+    smaller = min(len(own), len(set(others)))
+    # A few subjects that have both are too precious as pairs.
+    shared = 2 * len(common) >= smaller > 0
+    pool, total = (sorted(common), smaller) if shared else (sorted(own - common), len(own))
     chosen = {
         pool[index]
         for index in spread(len(pool), min(max(round(total * share), share > 0), _MAX_HELD_OUT))

@@ -2,23 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_low
 
-from ugac.data.layout import Source, plain_names
-from ugac.data.normalization import ImageStats
+from ugac.data.image_stats import AllStats
+from ugac.data.layout import LABEL, Source, plain_names
 from ugac.io.files import relative_name
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import plural
 
-LABEL = re.compile(r"IXI\d+|(?<![A-Za-z])sub-[A-Za-z0-9]+")  # IXI's and BIDS's
+EACH_FILE = "one for each file"
+
 _FIELD_END = re.compile(r"(?<=[^-_ /])(?=[-_ /]|$)")
 _MAX_VOLUMES = 10  # of one subject; a larger group is a site or a cohort
 _MAX_NAMED = 5
-
-AllStats = Mapping[Path, ImageStats]
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,7 @@ def _by_path(source: Source, files: AllStats) -> Subjects:
             names = starts
             break
     grouped = len(set(names.values())) < len(names)
-    return Subjects(names, "told by the start of their paths" if grouped else "one for each file")
+    return Subjects(names, "told by the start of their paths" if grouped else EACH_FILE)
 
 
 def _field_ends(name: str) -> list[int]:

@@ -2,50 +2,64 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from ugac.data.dataset import read_all
-from ugac.data.layout import Source, Sources, find_split, source_in
-from ugac.data.normalization import Domain, ImageStats, fit_domain, on_one_grid
+from ugac.data.description import pooled_sequences
+from ugac.data.fitting import ReadSettings, are_label_maps, fit_domain, fit_domains
+from ugac.data.image_stats import AllStats, ImageStats
+from ugac.data.layout import (
+    RUN_RECORD,
+    Source,
+    Sources,
+    find_split,
+    is_collection,
+    source_in,
+)
+from ugac.data.normalization import Domain
+from ugac.data.planes import require_cut
+from ugac.data.reading import read_all
+from ugac.data.subjects import find_subjects
 from ugac.inference.model_file import MODEL_NAME, model_path, on_hub, read_model
-from ugac.io.paths import AnyPath
+from ugac.io.paths import AnyPath, as_path
 from ugac.io.tensors import holds_tensors
-from ugac.utils.errors import UgacError, listing
-from ugac.utils.progress import Display
+from ugac.utils.errors import UgacError, about, listing
+from ugac.utils.progress import Display, plural
 
 _MAX_KINDS = 4
 _MAX_PROBLEMS = 50
 
 
-def inspect(path: AnyPath, *, quiet: bool = False) -> str:
-    """Describe an image, a folder, a data set, a run or a model. It shows no header's text."""
-    given, display = Path(path), Display(quiet)
+def inspect(path: AnyPath, *, subject: str | None = None, quiet: bool = False) -> str:
+    """Describe an image, a folder or pattern, a data set, a run or a model.
+
+    It shows no header's text. `subject` finds the subject in a path, as in `train`.
+    """
+    given, display = as_path(path), Display(quiet)
     if (
         given.suffix == ".safetensors"
         or holds_tensors(given)
         or on_hub(given)
         or (given / MODEL_NAME).exists()
-        or (given / "run.json").exists()
+        or (given / RUN_RECORD).exists()
     ):
         return "\n".join(_model(given))
-    if not given.exists():
-        raise UgacError(f"{given}: does not exist. Check the path.")
-    if not given.is_dir():
+    if not is_collection(given):
+        if not given.exists():
+            raise UgacError(f"{given}: does not exist. Check the path.")
         (found,), problems = read_all([Source(given.parent, [given])], None, display)
         if problems:
             raise UgacError(problems[0])
-        all_stats = {given: found[given].stats}
-        return "\n".join([str(given), *_images(all_stats), _scaling(_fit(given, all_stats))])
-    splits = {name: find_split(given, name) for name in ("train", "val", "test", "pairs")}
-    if not any(splits.values()):
-        return "\n".join(_sources({str(given): source_in(given)}, display, scaled=True))
-    lines = (
+        files = {given: found[given].stats}
+        return "\n".join([str(given), *_images(files), _scaling(Source(given, [given]), files)])
+    names = ("train", "val", "test", "pairs") if given.is_dir() else ()
+    splits = {name: both for name in names if (both := find_split(given, name))}
+    groups = {name: _titled(name, sources) for name, sources in splits.items()}
+    return "\n".join(
         line
-        for name, sources in splits.items()
-        if sources
-        for line in _sources(_titled(name, sources), display, scaled=name == "train")
+        for name, sources in (groups or {"train": {str(given): source_in(given)}}).items()
+        for line in _sources(sources, subject, display, scaled=name == "train")
     )
-    return "\n".join(lines)
 
 
 def _titled(split: str, sources: Sources) -> dict[str, Source]:
@@ -55,26 +69,38 @@ def _titled(split: str, sources: Sources) -> dict[str, Source]:
     }
 
 
-def _sources(sources: Mapping[str, Source], display: Display, *, scaled: bool) -> Iterator[str]:
-    found, problems = read_all(list(sources.values()), None, display)
+def _sources(
+    titled: Mapping[str, Source], subject: str | None, display: Display, *, scaled: bool
+) -> Iterator[str]:
+    sources = list(titled.values())
+    found, problems = read_all(sources, None, display)
     all_stats = [{path: file.stats for path, file in files.items()} for files in found]
-    domains = [_fit(s.folder, p) for s, p in zip(sources.values(), all_stats, strict=True)]
-    if len(domains) == 2 and isinstance(domains[0], Domain) and isinstance(domains[1], Domain):
-        domains = [*on_one_grid(domains[0], domains[1])]
-    for (title, source), files, domain in zip(sources.items(), all_stats, domains, strict=True):
+    subjects = find_subjects(sources, all_stats, subject) if all(all_stats) else None
+    together = None
+    if scaled and len(sources) == 2 and all(all_stats):
+        with suppress(UgacError):  # each side tells its own below
+            together = fit_domains(sources, all_stats, ReadSettings())
+    for index, (title, source) in enumerate(titled.items()):
         yield title
-        yield from _images(files) if files else ()
-        if scaled and files:
-            yield _scaling(domain)
+        if files := all_stats[index]:
+            yield from _images(files)
+            if subjects:
+                yield _row("Subjects", str(subjects[index]))
+            if scaled:
+                yield _scaling(source, files, together[index] if together else None)
+            if pooled := pooled_sequences(source, files):
+                yield _row("Warning", pooled)
         if source.note:
             yield f"  {source.note}"
     if problems:
         yield f"Unreadable, which stops training:\n{listing(problems, _MAX_PROBLEMS)}"
 
 
-def _images(files: Mapping[Path, ImageStats]) -> Iterator[str]:
+def _images(files: AllStats) -> Iterator[str]:
     all_stats = list(files.values())
     yield _row("Found", f"{len(all_stats)} image(s): {_tally(p.format for p in all_stats)}")
+    labels = are_label_maps(files)
+    yield _row("Holds", _tally("labels" if labels else _kind(stats) for stats in all_stats))
     yield _row("Size", _tally(_size(stats.shape) for stats in all_stats))
     yield _row("Type", _tally(f"{p.dtype}, {p.shape[3]} channel(s)" for p in all_stats))
     least, most = min(p.extremes[0] for p in all_stats), max(p.extremes[1] for p in all_stats)
@@ -85,22 +111,44 @@ def _images(files: Mapping[Path, ImageStats]) -> Iterator[str]:
             for g in grids
         )
         yield _row("Voxels", _tally(texts))
+    sizes = [stats.pixel_size_um for stats in all_stats]
+    if any(sizes):
+        yield _row(
+            "Pixels", _tally("{:.3g}×{:.3g} µm".format(*s) if s else "unknown" for s in sizes)
+        )
     if volumes := [stats for stats in all_stats if stats.shape[0] > 1]:
         filled, total = sum(len(p.filled) for p in volumes), sum(p.shape[0] for p in volumes)
         yield _row("Slices", f"{filled} of {total} are not empty")
+    if masked := sum(stats.lacks_data for stats in all_stats):
+        yield _row("No data", f"in parts of {masked} (transparent, NaN or padding): background")
+    if warnings := [f"{path}: {text}" for path, p in files.items() for text in p.warnings]:
+        yield from (_row("Warning", line) for line in listing(warnings).splitlines())
 
 
-def _fit(folder: Path, all_stats: Mapping[Path, ImageStats]) -> Domain | UgacError:
+def _kind(stats: ImageStats) -> str:
+    if stats.ct and stats.scaling == "hounsfield":
+        if stats.ct.window:
+            return "CT, clipped from {:g} to {:g} HU".format(*stats.ct.window)
+        return f"CT, as HU + {stats.ct.offset}" if stats.ct.offset else "CT"
+    if not stats.grey:
+        return "colour" if stats.colour else "measured channels"
+    kinds = {"labels": "labels", "per_image": "MRI, or other magnitudes of arbitrary gain"}
+    return kinds.get(stats.scaling, "grey values")
+
+
+def _scaling(source: Source, files: AllStats, domain: Domain | None = None) -> str:
     try:
-        return fit_domain(folder, all_stats)
+        domain = domain or fit_domain(source, files)
     except UgacError as error:
-        return error
-
-
-def _scaling(domain: Domain | UgacError) -> str:
-    return (
-        _row("Scaling", str(domain)) if isinstance(domain, Domain) else f"  Cannot train:\n{domain}"
-    )
+        return f"  Cannot train:\n{error}"
+    problems = []
+    for path, stats in files.items():
+        try:
+            with about(path):
+                require_cut(stats.grid, stats.shape, domain)
+        except UgacError as error:
+            problems.append(str(error))
+    return f"  Cannot train:\n{listing(problems)}" if problems else _row("Scaling", str(domain))
 
 
 def _model(path: Path) -> Iterator[str]:
@@ -111,7 +159,8 @@ def _model(path: Path) -> Iterator[str]:
     yield str(path)
     sigma = "with uncalibrated σ" if card.heads else "without σ"
     if fit := card.calibration:
-        sigma = f"with σ and {100 * fit.coverage:g}% intervals, calibrated on {fit.subjects} pairs"
+        intervals = f" and {100 * fit.coverage:g}% intervals" if fit.coverage else ""
+        sigma = f"with σ{intervals}, calibrated on {plural(fit.subjects, 'subject')}"
     yield _row("Method", f"{card.method}, {sigma}")
     yield _row(
         "Network", f"{card.generator.kind}, {count:,} parameters, {card.slices} slice(s) at once"
@@ -121,8 +170,8 @@ def _model(path: Path) -> Iterator[str]:
     if card.steps_planned:
         yield _row("Trained", f"{card.steps_done:,} of {card.steps_planned:,} steps")
     yield from (_row("Warning", fault) for fault in card.faults)
-    yield _row("A", str(card.a))
-    yield _row("B", str(card.b))
+    for letter, domain in ("A", card.a), ("B", card.b):
+        yield _row(letter, f"{domain.name}: {domain}" if domain.name else str(domain))
 
 
 def _size(shape: tuple[int, ...]) -> str:

@@ -17,7 +17,7 @@ from pydantic import (
 from torch import Tensor
 
 from ugac.data.augmentation import augment
-from ugac.data.dataset import ReadSettings
+from ugac.data.fitting import ReadSettings
 from ugac.data.sampling import CROP_MULTIPLE, MIN_CROP
 from ugac.io.yaml_file import read_yaml
 from ugac.methods import method_named

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import torch
 import yaml
-from filelock import FileLock, Timeout
 from pydantic import ValidationError
 from torch import Tensor
 
 from ugac.data.layout import RUN_RECORD
+from ugac.data.normalization import Domain
 from ugac.inference.model_file import MODEL_NAME, read_model
-from ugac.io.outputs import PARTIAL_SUFFIX, require_own, write_bytes, writing
+from ugac.io.outputs import PARTIAL_SUFFIX, claimed, require_own, write_bytes, writing
 from ugac.io.tensors import read_tensors, write_tensors
 from ugac.training import migration
 from ugac.training.config import LENGTH_KEYS, RunConfig, changed_settings, read_settings
@@ -24,7 +24,7 @@ from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
 from ugac.utils.settings import Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEPT_CHECKPOINTS = 2
 
 
@@ -59,7 +59,7 @@ class Checkpoints:
             try:
                 stored, header = read_tensors(path)
             except UgacError:
-                display.say(f"{path} is damaged; trying the checkpoint before it.")
+                display.warn(f"{path} is damaged; trying the checkpoint before it.")
                 continue
             prepared = True
             if "format_version" not in header:
@@ -105,7 +105,7 @@ class Log:
             try:
                 if json.loads(line)["step"] <= step:
                     kept.append(line + b"\n")
-            except ValueError:  # cut short by the kill
+            except ValueError, KeyError, TypeError, RecursionError:  # cut short, or damaged
                 continue
         write_bytes(self._path, b"".join(kept))
 
@@ -141,24 +141,12 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other processes out. The system frees the lock of one that is killed."""
-        lock = FileLock(self.path / ".lock", timeout=0)
-        with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except Timeout as error:
-                raise UgacError(
-                    f"{self.path}: another process is training here. "
-                    "Wait for it, or choose another --out."
-                ) from error
-        try:
+        with claimed(self.path, "train", ours=self._record.exists()):
             for partial in (
                 self.path.glob(f"**/.*{PARTIAL_SUFFIX}") if self._record.exists() else ()
             ):
                 partial.unlink()
             yield
-        finally:
-            lock.release()
 
     def start(self, config: RunConfig, overrides: Collection[str], data_digest: str) -> None:
         record = RunRecord(data_digest=data_digest, asked=sorted(overrides), config=config)
@@ -198,6 +186,16 @@ class RunFolder:
             )
         return record.config.model_copy(update={"runtime": planned.runtime})
 
+    def earlier_domains(self) -> tuple[Domain, Domain] | None:
+        """Return the domains of a run in an earlier format, which today's would not equal."""
+        try:
+            if self._read_record().format_version == FORMAT_VERSION:
+                return None
+            card = read_model(self.model).card
+        except UgacError:  # no run, or none that got as far as a model
+            return None
+        return card.a, card.b
+
     def is_finished(self) -> bool:
         try:
             card = read_model(self.model).card
@@ -214,7 +212,7 @@ class RunFolder:
             stored = json.loads(self._record.read_bytes())
             if stored["format_version"] == 1:
                 stored = migration.record_from_1(stored)
-            elif stored["format_version"] != FORMAT_VERSION:
+            elif stored["format_version"] not in (2, FORMAT_VERSION):
                 raise UgacError(f"{self.path}: was made by a newer ugac. Upgrade ugac.")
             return RunRecord.model_validate(stored)
         except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:

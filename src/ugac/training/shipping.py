@@ -35,7 +35,7 @@ class ModelBuilder:
         }
         parts = [part for split in dataset.splits(data.held_out) for part in split.training]
         for half in np.s_[: dataset.a.domain.channels], np.s_[dataset.a.domain.channels :]:
-            parts += [_channels(pair, half) for pair in dataset.pairs]
+            parts += [_channels(pair, half) for pair in dataset.training_pairs(data.held_out)]
         self._fingerprints = torch.cat([fingerprints(*part) for part in parts])
 
     def generators(self) -> dict[Direction, Generator]:

@@ -3,16 +3,17 @@
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
+
+import torch
 
 from ugac.data.dataset import Dataset
 from ugac.data.description import describe_data, subject_table
-from ugac.data.layout import find_sources, oriented, pair_files, require_outside
+from ugac.data.layout import find_sources, oriented, require_outside, source_in
 from ugac.inference.model_file import read_model
 from ugac.inference.translator import Translator
 from ugac.io.outputs import write_table
-from ugac.io.paths import AnyPath
+from ugac.io.paths import AnyPath, as_path
 from ugac.training.config import merge_settings, reading_settings
 from ugac.training.execution import training_state
 from ugac.training.presets import resolve_config
@@ -35,7 +36,7 @@ def train(
     steps: int | None = None,
     minutes: float | None = None,
     seed: int | None = None,
-    device: str = "auto",
+    device: str | torch.device = "auto",
     pairs: tuple[AnyPath, AnyPath] | None = None,
     subject: str | None = None,
     swap: bool = False,
@@ -64,19 +65,22 @@ def train(
         "swap": swap or None,
         "data.subject": subject,
     }
-    overrides = merge_settings(Path(config) if config else None, settings or {}, options)
+    overrides = merge_settings(as_path(config) if config else None, settings or {}, options)
 
     # Find the files.
     swapped = overrides.get("swap") is True
-    sources = oriented(find_sources(Path(a), None if b is None else Path(b)), swapped)
-    paired = oriented(pair_files(Path(pairs[0]), Path(pairs[1])), swapped) if pairs else None
-    require_outside(Path(out), [*sources, *(paired or ())])
-    folder = RunFolder(Path(out))
+    sources = oriented(find_sources(as_path(a), None if b is None else as_path(b)), swapped)
+    paired = None
+    if pairs:
+        paired = oriented((source_in(as_path(pairs[0])), source_in(as_path(pairs[1]))), swapped)
+    require_outside(as_path(out), [*sources, *(paired or ())])
+    folder = RunFolder(as_path(out))
 
     # Read them, and fill in the settings that the user left open.
     ranks = init_distributed(torch_device) if distributed else SINGLE
-    display = Display(quiet or not ranks.is_rank0)
-    dataset = Dataset.read(sources, paired, display, reading_settings(overrides))
+    display = Display(quiet, silent=not ranks.is_rank0)
+    domains = ranks.run_on_rank0(folder.earlier_domains)
+    dataset = Dataset.read(sources, paired, display, reading_settings(overrides), domains)
     planned, digest = resolve_config(overrides, dataset, torch_device, ranks.size), dataset.digest()
     if planned.runtime.tensorboard:
         extras.require("tensorboard", "runtime.tensorboard")
@@ -97,17 +101,21 @@ def train(
                     "" if "minutes" in overrides else " --minutes or --steps sets another length."
                 )
                 display.say(f"This run will take about {run.minutes:g} minutes.{advice}")
-            trainer = Trainer(run, dataset, torch_device, display, ranks)
+            build = Trainer if stored or "data.batch" in overrides else Trainer.that_fits
+            trainer = build(run, dataset, torch_device, display, ranks)
             stack.callback(trainer.close)
             total = trainer.set_up(folder, started)
             if not stored:
-                ranks.run_on_rank0(lambda: folder.start(run.with_steps(total), overrides, digest))
+                final = trainer.config.with_steps(total)
+                ranks.run_on_rank0(lambda: folder.start(final, overrides, digest))
                 table = subject_table(sources, dataset, run.data.held_out)
                 ranks.run_on_rank0(lambda: write_table(folder.subjects, table))
             _describe_run(trainer, total, display)
             trainer.run(folder, total)
             display.say(f"Wrote {folder.model}. Look at the pictures in {folder.samples}.")
-        translator = Translator(ranks.run_on_rank0(lambda: read_model(folder.model)), device)
+        translator = Translator(
+            ranks.run_on_rank0(lambda: read_model(folder.model)), str(torch_device)
+        )
 
     translator.show_warnings(display)
     return translator

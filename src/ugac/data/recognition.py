@@ -1,0 +1,125 @@
+"""Recognizing CT and labels by their values, since most formats do not say what they hold."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ugac.io.arrays import Array, Pixels, bands
+
+CT_OFFSET = 1024  # what scanners add to Hounsfield units, to store them without a sign
+
+# In Hounsfield units.
+_AIR = -1100, -900
+_SOFT_TISSUE = -150, 100
+_AROUND_SOFT_TISSUE = -500, 200  # little but soft tissue lies within these
+_BONE = 300
+_TISSUE_PEAK = 100  # wide; MRI's tissues spread further
+_MIN_WINDOW = 40
+_MAX_UNITS = 4096
+
+_RESCALED_ENDS = (0, 1), (0, 255)
+_MIN_SATURATED = 0.02  # of the foreground
+
+_MAX_CLASSES = 200
+_LAST_SMALL_CLASS = 32
+_WHITE = 255  # the foreground of a mask, or the class to ignore
+_MIN_FLATNESS = 0.4, 0.8  # of small class numbers, and of any others
+_GLANCE = 4096  # values that rule most images out
+
+
+class CT(NamedTuple):
+    offset: int = 0  # the value of water
+    window: tuple[float, float] | None = None  # that it was clipped to
+
+
+def as_ct(values: Pixels) -> CT | None:
+    """Tell how a scan's values hold CT, if they do."""
+    air = _count(values, *_AIR)
+    if air > 0.1 * np.count_nonzero(values < -200) and air > 0.01 * values.size:
+        return CT()
+    if _has_offset(values):
+        return CT(CT_OFFSET)
+    window = saturated_ends(values)
+    if not window or window in _RESCALED_ENDS or not _MIN_WINDOW <= np.ptp(window) <= _MAX_UNITS:
+        return None
+    between = values[(values > window[0]) & (values < window[1])]
+    soft = 2 * _count(between, *_SOFT_TISSUE) > between.size
+    return CT(window=window) if soft else None
+
+
+def _has_offset(values: Pixels) -> bool:
+    """Look for one narrow peak of soft tissue, and for some bone, at `CT_OFFSET` too high."""
+    body = values[values >= CT_OFFSET + _AROUND_SOFT_TISSUE[0]].astype(np.float32) - CT_OFFSET
+    around = body[body <= _AROUND_SOFT_TISSUE[1]]
+    if around.size <= 0.2 * body.size or np.count_nonzero(body > _BONE) < 0.001 * body.size:
+        return False
+    # Fat and muscle make two peaks in a body, so the upper one is tried too.
+    peaks = np.quantile(around, [0.5, 0.8])
+    near_peak = max(_count(around, p - _TISSUE_PEAK / 2, p + _TISSUE_PEAK / 2) for p in peaks)
+    soft = _count(around, *_SOFT_TISSUE)
+    return soft > 0.75 * around.size and near_peak > 0.45 * around.size
+
+
+def saturated_ends(values: Pixels) -> tuple[float, float] | None:
+    """Return the extremes, if values pile up at both as after clipping to a window."""
+    least, most = float(values.min()), float(values.max())
+    at_least, at_most = (np.count_nonzero(values == end) for end in (least, most))
+    between = values.size - at_least - at_most
+    if between <= 0 or at_least < 0.05 * values.size:
+        return None
+    # MRI clipped at a percentile starts at zero too, but saturates less than bone does.
+    enough = 1 if least < 0 else _MIN_SATURATED * (between + at_most)
+    just_below = _count(values, most - 0.01 * (most - least), most) - at_most
+    return (least, most) if at_most > max(enough, 2 * just_below) else None
+
+
+def is_rescaled_window(values: Pixels) -> bool:
+    """Tell a scan that was clipped and then stretched, after which it has no gain of its own."""
+    return saturated_ends(values) in _RESCALED_ENDS
+
+
+def _count(values: Pixels, least: float, most: float) -> int:
+    return int(np.count_nonzero((values >= least) & (values <= most)))
+
+
+class Classes(NamedTuple):
+    """The few whole numbers that an image consists of."""
+
+    values: frozenset[int]
+    flatness: float  # the share of its foreground that equals the next pixel
+
+    @property
+    def are_small(self) -> bool:
+        return all(0 <= value <= _LAST_SMALL_CLASS for value in self.values - {_WHITE})
+
+
+def classes_in(values: Pixels, whole: Array | None = None) -> Classes | None:
+    """Return the classes of one channel's `values`; in all of `whole`, if they only sample it."""
+    if not _are_classes(np.unique(values.ravel()[:: values.size // _GLANCE + 1])):
+        return None
+    found, counts = np.unique(values, return_counts=True)
+    row = values.ravel()
+    inside = row[:-1] != found[counts.argmax()]
+    flatness = float((row[:-1] == row[1:])[inside].mean()) if inside.any() else 1.0
+    for region in bands(whole.shape) if whole is not None and _are_classes(found) else ():
+        found = np.union1d(found, np.unique(whole[region]))  # type: ignore[index]
+    return Classes(frozenset(map(int, found)), flatness) if _are_classes(found) else None
+
+
+def _are_classes(distinct: Pixels) -> bool:
+    return len(distinct) <= _MAX_CLASSES and not (distinct % 1).any()
+
+
+def are_labels(images: Sequence[Classes | None]) -> bool:
+    """Tell whether a domain's images are label maps: flat regions of small or recurring numbers."""
+    found = [each for each in images if each]
+    if len(found) < len(images):
+        return False
+    classes = frozenset[int]().union(*(each.values for each in found))
+    flatness = np.median([each.flatness for each in found if len(each.values) > 1] or 0)
+    if all(each.are_small for each in found):
+        return bool(len(classes) == 2 or flatness >= _MIN_FLATNESS[0])
+    images_per_class = sum(len(each.values) for each in found) / len(classes)
+    recurring = images_per_class >= max(len(found) / 4, 2) and len(classes) <= _MAX_CLASSES
+    return bool(recurring and flatness >= _MIN_FLATNESS[1])
