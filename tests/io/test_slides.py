@@ -185,7 +185,13 @@ def test_jpeg_2000_colours(tmp_path, compression, tags, stored):
     options = {"shape": rgb.shape, "dtype": "u1", "photometric": "rgb", **TILED} | tags
     tifffile.imwrite(path, iter([tile]), compression=compression, **options)
     expected = in_openslide(path)[..., :3] if "description" in tags else rgb.astype(float)
-    np.testing.assert_allclose(read_image(path).pixels[0], expected, atol=3)
+    image = read_image(path)
+    np.testing.assert_allclose(image.pixels[0], expected, atol=3)
+    if "description" in tags:
+        image.writer.write(tmp_path / "out", image.pixels, Output())
+        assert np.abs(in_openslide(tmp_path / "out.tif")[..., :3] - expected).mean() < 2
+        with tifffile.TiffFile(tmp_path / "out.tif") as file:
+            assert file.pages[0].compression == compression
 
 
 @pytest.mark.parametrize("holder", ["a0.ome.tif", "b1.ome.tif", "set.companion.ome"])
@@ -211,6 +217,13 @@ def test_an_ome_set_whose_metadata_is_in_one_file(tmp_path, holder):
     (tmp_path / holder).unlink()
     with pytest.raises(UgacError, match=f"has its metadata in {holder}"):
         read_image(tmp_path / "b0.ome.tif")
+
+
+@pytest.mark.parametrize("unit", ["um", "micron", r"\u00B5m"])
+def test_imagejs_microns(tmp_path, unit):
+    options = {"imagej": True, "resolution": (2, 4), "metadata": {"unit": unit}}
+    tifffile.imwrite(tmp_path / "a.tif", PINK[..., 0], **options)
+    assert read_image(tmp_path / "a.tif").pixel_size_um == (0.25, 0.5)
 
 
 def test_imagejs_signed_16_bits(tmp_path):

@@ -81,6 +81,28 @@ def test_hand_written_headers(tmp_path, name, header):
         read_image(tmp_path / name)
 
 
+@pytest.mark.parametrize("suffix", [".mha", ".mhd", ".nrrd", ".nhdr"])
+def test_damaged_compressed_voxels_are_noticed(tmp_path, suffix):
+    path, values = tmp_path / f"a{suffix}", np.random.default_rng(0).integers(0, 999, (9, 9, 9))
+    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(np.int16(values)), path, useCompression=True)
+    np.testing.assert_array_equal(read_image(path).pixels[..., 0], values)
+    data = files_of(path)[-1]
+    intact = data.read_bytes()
+    for damaged in (intact[:-300], intact[:-300] + bytes([intact[-300] ^ 1]) + intact[-299:]):
+        data.write_bytes(damaged)
+        with pytest.raises(UgacError, match="Replace or remove it"):
+            read_image(path)
+
+
+@pytest.mark.parametrize("suffix", [".mhd", ".nhdr", ".hdr"])
+def test_a_header_without_its_voxels_names_their_file(tmp_path, suffix):
+    path = tmp_path / f"a{suffix}"
+    SimpleITK.WriteImage(SimpleITK.GetImageFromArray(ct_head()), path)
+    files_of(path)[1].unlink()
+    with pytest.raises(UgacError, match=r"lacks its other file, a\.(raw|img)"):
+        read_image(path)
+
+
 @pytest.mark.parametrize(
     ("kind", "name"),
     [

@@ -153,9 +153,9 @@ def sample(array: Array, max_values: int = _BAND_VALUES) -> Pixels:
 
 def extremes(array: Array) -> tuple[float, float]:
     """Return the least and the greatest value; NaN if there is one."""
-    ends = np.array(
-        [(band.min(), band.max()) for band in map(array.__getitem__, bands(array.shape))]
-    )
+    # `map` lets go of each band before it reads the next.
+    each = map(lambda band: (band.min(), band.max()), map(array.__getitem__, bands(array.shape)))  # noqa: C417
+    ends = np.array(list(each))
     return float(ends.min()), float(ends.max())
 
 

@@ -10,6 +10,7 @@ from ugac.io import npy, paths, pictures
 from ugac.io.image import Image, check_level
 from ugac.io.tiff import ome
 from ugac.io.tiff import reader as tiff
+from ugac.utils.errors import UgacError
 
 Kind = Literal["picture", "tiff", "nifti", "itk", "dicom", "npy"]
 
@@ -50,11 +51,11 @@ def kind_of(path: Path) -> Kind | None:
 def files_of(path: Path) -> list[Path]:
     """Return all the files of a file's image; a listing names it by the first."""
     suffix = paths.suffix_of(path).lower()
-    if suffix in paths.ANALYZE:
-        return [file for file in _analyze_pair(path) if file.is_file()] or [path]
-    if suffix in (".mhd", ".nhdr") and (found := _DATA_FILE.search(_start(path, 2**20))):
-        data = path.parent / found[1].decode(errors="surrogateescape")
-        return [path, data] if data.is_file() else [path]
+    if suffix in paths.ANALYZE and kind_of(path) == "nifti":
+        mat = path.with_suffix(".mat")  # SPM's, with the geometry
+        return [*_analyze_pair(path), *filter(Path.is_file, [mat])]
+    if (data := _data_file(path)) and data.is_file():
+        return [path, data]
     return ome.set_files(path)
 
 
@@ -63,20 +64,33 @@ def decode(path: Path, parts: Sequence[Path], level: int) -> Image:
     if kind in ("tiff", "picture") and _start(path)[:2] in (b"II", b"MM"):  # whatever its suffix
         return tiff.read(path, level)
     check_level(level)
+    is_pair = kind is None and path.suffix.lower() in paths.ANALYZE
+    for other in _analyze_pair(path) if is_pair else [_data_file(path)]:
+        if other and path.exists() and not other.exists():
+            raise UgacError(f"lacks its other file, {other.name}. Put that beside it.")
     # The medical libraries load only for their files.
     if kind == "dicom":
         from ugac.io.dicom import reader
 
         return reader.read(parts or [path], series=bool(parts))
-    if kind == "nifti" or path.suffix.lower() in paths.ANALYZE:
+    if kind == "nifti":
         from ugac.io import nifti
 
         return nifti.read(path)
     if kind == "itk":
         from ugac.io import itk
 
-        return itk.read(path)
+        return itk.read(path, files_of(path)[-1])
     return npy.read(path) if kind == "npy" else pictures.read(path)
+
+
+def _data_file(path: Path) -> Path | None:
+    """Return the one file that a MetaImage or NRRD header names for its voxels."""
+    if path.suffix.lower() not in (".mhd", ".nhdr"):
+        return None
+    found = _DATA_FILE.search(_start(path, 2**20))
+    name = found[1].decode(errors="surrogateescape") if found else "LOCAL"
+    return None if re.match("LOCAL$|LIST|.*%", name) else path.parent / name
 
 
 def _analyze_pair(path: Path) -> list[Path]:

@@ -54,11 +54,6 @@ class Writer(Protocol):
     ) -> None:
         self.write(stem, pixels, Output(content, modality))
 
-    def write_sigma(self, stem: Path, pixels: Array, content: Content) -> None:
-        self.write(stem, pixels, Output(content))
-
-    def sigma_files(self, stem: Path) -> list[Path]: ...
-
 
 @dataclass(frozen=True)
 class Image:

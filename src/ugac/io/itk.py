@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,9 +29,14 @@ _FORMATS = {
     **dict.fromkeys((".nrrd", ".nhdr"), ("NRRD", "NrrdImageIO", ".nrrd")),
 }
 _COMPRESSED = re.compile(rb"^(CompressedData *= *True|encoding: *(gz|bz))", re.MULTILINE)
+_LOCAL = re.compile(rb"^ElementDataFile *= *LOCAL *\r?\n", re.MULTILINE | re.IGNORECASE)
+_MAX_HEADER = 2**20
 
 
-def read(path: Path) -> Image:
+def read(path: Path, data: Path) -> Image:
+    """`data` is the file that holds the voxels, which may be `path` itself."""
+    with path.open("rb") as stream:
+        header = stream.read(_MAX_HEADER)
     name, codec, suffix = _FORMATS[suffix_of(path).lower()]
     reader = SimpleITK.ImageFileReader()
     reader.SetImageIO(codec)
@@ -44,7 +50,13 @@ def read(path: Path) -> Image:
         check_volumes((depth, height, width, 1), count * components, MAX_PIXELS_AT_ONCE)
         file = reader.Execute()
     except RuntimeError as error:  # its last line names the cause, and the others ITK's source
-        raise ValueError(str(error).strip().splitlines()[-1].rpartition("): ")[2]) from error
+        cause = str(error).strip().splitlines()[-1].rpartition("): ")[2]
+        raise (EOFError if cause == "Reason: Success" else ValueError)(cause) from error
+    compressed = bool(_COMPRESSED.search(header))
+    if compressed and name == "MetaImage":
+        local = _LOCAL.search(header)
+        if local or data != path:  # not a list of files
+            _check_sum(data, local.end() if local else 0)
     values = as_numbers(SimpleITK.GetArrayFromImage(file)).reshape(count, depth, height, width, -1)
     colour = count == 1 and (components, values.dtype.name) == (3, "uint8")
     if count == 1 and not colour:  # a list of volumes, which is how NRRD holds a series
@@ -56,12 +68,21 @@ def read(path: Path) -> Image:
     directions = np.reshape(file.GetDirection(), (len(size), -1)) * file.GetSpacing()
     steps[:rank, :rank] = directions[:rank, :rank].T
     axes = Axes.of(origin, steps[::-1], values.shape[1:])
-    with path.open("rb") as header:
-        compressed = bool(_COMPRESSED.search(header.read(2**12)))
     place = file.GetOrigin(), file.GetSpacing(), file.GetDirection()
     writer = ItkWriter(size, *place, axes, suffix, compressed)
     pixels = in_patient_order(values, len(values), axes)
     return Image(pixels, name, writer, axes.grid, modality="", colour=colour)
+
+
+def _check_sum(path: Path, start: int) -> None:
+    """Unpack a MetaImage's voxels once more, since ITK returns them even if that fails."""
+    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # zlib's header, or gzip's
+    with path.open("rb") as file:
+        file.seek(start)
+        while not unpacker.eof:
+            if not (piece := file.read(2**14)):
+                raise EOFError
+            unpacker.decompress(piece)
 
 
 @dataclass(frozen=True)
@@ -88,9 +109,6 @@ class ItkWriter(Writer):
                 except RuntimeError as error:
                     raise OSError(str(error).strip().splitlines()[-1]) from error
                 partial.replace(path)
-
-    def sigma_files(self, stem: Path) -> list[Path]:
-        return [with_suffix(stem, self.suffix)]
 
     def _image(self, pixels: Array) -> Any:
         """Keep the source's axes; what does not fit along a fourth becomes components."""

@@ -5,7 +5,9 @@ A fourth axis holds the volumes of a series, and a fifth the channels of each.
 
 import gzip
 import math
+import shutil
 import struct
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -56,24 +58,21 @@ def read(path: Path) -> Image:
     if not issubclass(type(file), nibabel.AnalyzeImage | nibabel.MGHImage):
         raise UgacError("holds surface or connectivity data (CIFTI), not a volume. Remove it.")
     data, header, lazy = Path(file.file_map["image"].filename or path), file.header, file.dataobj
-    compressed = _is_compressed(data)
     width, height, depth, count = map(int, (*lazy.shape, 1, 1, 1)[:4])
     components = math.prod(lazy.shape[4:])
     shape = depth, height, width, components * len(lazy.dtype.names or "g")
     check_volumes(shape, count)
     end = lazy.offset + count * components * depth * height * width * lazy.dtype.itemsize
-    if end > (_MAX_GZIP_RATIO if compressed else 1) * data.stat().st_size:
+    if end > (_MAX_GZIP_RATIO if _is_compressed(data) else 1) * data.stat().st_size:
         raise UgacError(CUT_SHORT)
 
     units = int(header["xyzt_units"]) if "xyzt_units" in header else 0
     columns = file.affine[:3].T * _RAS_TO_DICOM * _MM_PER_UNIT.get(units & 7, 1)
     axes = Axes.of(columns[3], columns[2::-1], shape)
-    with gzip.open(data) if compressed else data.open("rb") as stream:
+    with _opened(data, in_order=components == 1) as stream:
         layout = (width, height, depth, count, components), lazy.dtype, lazy.offset
         proxy = nibabel.arrayproxy.ArrayProxy(stream, (*layout, lazy.slope, lazy.inter), mmap=False)
         pixels = in_patient_order((_volume(proxy, t, shape) for t in range(count)), count, axes)
-        while compressed and stream.read(2**20):  # gzip checks its sum only at the very end
-            pass
 
     mat = Path(file.file_map["mat"].filename or "") if "mat" in file.file_map else None
     matrix = mat.read_bytes() if mat and mat.is_file() else b""
@@ -87,6 +86,22 @@ def read(path: Path) -> Image:
 
 def _is_compressed(path: Path) -> bool:
     return path.name.lower().endswith((".gz", ".mgz"))
+
+
+@contextmanager
+def _opened(path: Path, *, in_order: bool) -> Iterator[Any]:
+    """Open a file of voxels. gzip cannot seek back, so it is unpacked unless read `in_order`."""
+    with gzip.open(path) if _is_compressed(path) else path.open("rb") as stream:
+        if not _is_compressed(path):
+            yield stream
+        elif in_order:
+            yield stream
+            while stream.read(2**20):  # gzip checks its sum only at the very end
+                pass
+        else:
+            with tempfile.TemporaryFile() as unpacked:
+                shutil.copyfileobj(stream, unpacked)
+                yield unpacked
 
 
 def _volume(proxy: Any, index: int, shape: tuple[int, ...]) -> Writable:
@@ -132,9 +147,6 @@ class NiftiWriter(Writer):
             for volume in volumes:
                 for band in in_file_order(rearranged(volume, self.axes.to_file)):
                     file.write((band if stored.names else band.astype(stored)).tobytes())
-
-    def sigma_files(self, stem: Path) -> list[Path]:
-        return [with_suffix(stem, self.suffix)]
 
     def _header(self, output: Output) -> Any:
         """Return a header of the source's kind, without its text or extensions."""

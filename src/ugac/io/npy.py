@@ -49,9 +49,6 @@ class NumpyWriter(Writer):
         pixels = with_nan(pixels, output.no_data)
         self._write(stem, pixels, f"{axes}C" if "C" not in axes and pixels.shape[3] > 1 else axes)
 
-    def sigma_files(self, stem: Path) -> list[Path]:
-        return [with_suffix(stem, ".npy")]
-
     def _write(self, stem: Path, pixels: Array, axes: str) -> None:
         shape = tuple(pixels.shape["ZYXC".index(axis)] for axis in axes)
         header = {"descr": pixels.dtype.str, "fortran_order": False, "shape": shape}

@@ -115,9 +115,6 @@ class PictureWriter(Writer):
             data = encode_png(picture, self.dpi, output.description)
         write_bytes(with_suffix(stem, suffix), data, durable=False)
 
-    def sigma_files(self, stem: Path) -> list[Path]:
-        return TiffWriter().sigma_files(stem)
-
 
 def _encoded(picture: Pixels, name: str, dpi: Resolution, description: str) -> bytes:
     file, exif = io.BytesIO(), PIL.Image.Exif()

@@ -104,9 +104,6 @@ class DicomWriter(Writer):
             ]
             _save(file, np.concatenate(frames), path)
 
-    def sigma_files(self, stem: Path) -> list[Path]:
-        return self._files(stem) if self.placed else TiffWriter().sigma_files(stem)
-
     def _files(self, stem: Path) -> list[Path]:
         if self.series:
             return [stem / template.name for template in self.templates]

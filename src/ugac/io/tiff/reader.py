@@ -23,6 +23,7 @@ from ugac.utils.errors import CUT_SHORT, UgacError
 _SLIDE_EXTRA = re.compile(r"(.* - )?(thumbnail|label|macro|map|overview)( image)?", re.IGNORECASE)
 _APERIO_MICRONS = re.compile(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)")  # written in the scanner's locale
 _IMAGEJ_SCALE = ("unit", "yunit", "zunit", "spacing", "finterval", "tunit")
+_IMAGEJ_MICRON = r"\u00B5m"  # µm, as ImageJ spells it; tifffile knows the other ways
 _MICRONS_PER_UNIT = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}  # by ResolutionUnit
 _MAX_SIDE_OF_A_TILE = 4096  # a larger tiled picture is a slide, even without a pyramid
 
@@ -81,7 +82,7 @@ def read(path: Path, level: int = 0) -> Image:
         image = Image(
             Converted(samples, meaning),
             "TIFF",
-            SlideWriter(plain) if is_slide else plain,
+            SlideWriter(plain, meaning.ycbcr) if is_slide else plain,
             no_data=absent,
             colour=meaning.colour and len(channel_axes) <= 1,
             pixel_size_um=scale.pixel_size_um,
@@ -132,9 +133,11 @@ def _pixel_size_um(file: tifffile.TiffFile, series: Any) -> tuple[float, float] 
     if file.is_svs and (found := _APERIO_MICRONS.search(page.description)):
         size = float(found[1].replace(",", "."))
         return (size, size) if size else None
-    if series.kind not in ("generic", "uniform", "shaped") and series.mpp and min(series.mpp) > 0:
-        return series.mpp
+    if series.mpp and min(series.mpp) > 0:
+        return microscopic((1 / series.mpp[0], 1 / series.mpp[1]), 1)
     unit = _MICRONS_PER_UNIT.get(page.resolutionunit)
+    if (file.imagej_metadata or {}).get("unit") == _IMAGEJ_MICRON:
+        unit = 1
     return microscopic(page.resolution, unit) if unit and "XResolution" in page.tags else None
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import PIL.Image
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
@@ -19,6 +18,11 @@ from ugac.utils.errors import CUT_SHORT, UgacError
 
 JPEG_2000 = 33003, 33004, 33005, 34712
 SIGNED_IN_IMAGEJ = {"cf": 0, "c0": -32768.0, "c1": 1.0}  # a line from stored to real values
+# JPEG's matrix. Pillow has it too, but rounds down, which darkens a slide at every conversion.
+_YCBCR = np.array(
+    [[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]], np.float32
+)
+_NO_CHROMA = np.array([0, 128, 128], np.float32)
 _CODESTREAM = b"\xff\x4f\xff\x51"
 _CHROMA_STEPS = slice(46, 48)  # in a codestream: the second component's subsampling
 
@@ -131,7 +135,7 @@ class Meaning:
     def __init__(self, file: tifffile.TiffFile, page: tifffile.TiffPage, samples: Array) -> None:
         # Without the tag tifffile reports white as zero, which is not what such writers mean.
         kind = page.tags.valueof("PhotometricInterpretation", PHOTOMETRIC.MINISBLACK)
-        self._ycbcr = _decodes_to_ycbcr(page)
+        self.ycbcr = _decodes_to_ycbcr(page)
         if kind == PHOTOMETRIC.YCBCR and page.compression in (COMPRESSION.JPEG, *JPEG_2000):
             kind = PHOTOMETRIC.RGB
         # ImageJ's palette is a display colour; the stored values are the measurement.
@@ -174,9 +178,8 @@ class Meaning:
 
     def _shown(self, pixels: Pixels, samples: Pixels) -> Pixels:
         kind, white = self._kind, max(255, 2**self._bits - 1)
-        if self._ycbcr:
-            rows = PIL.Image.frombytes("YCbCr", (pixels.size // 3, 1), pixels.tobytes())
-            return np.array(rows.convert("RGB")).reshape(pixels.shape)
+        if self.ycbcr:
+            return _from_ycbcr(pixels)
         if self.signed:
             return (pixels ^ np.uint16(2**15)).view(np.int16)
         if self._line != (0, 1):
@@ -190,6 +193,18 @@ class Meaning:
             palette = self._colormap >> 8 if self._colormap.max() > 255 else self._colormap
             return palette.T.astype(np.uint8)[samples[..., 0].astype(np.intp)]
         return pixels
+
+
+def to_ycbcr(rgb: Pixels) -> Pixels:
+    return _as_bytes(rgb @ _YCBCR.T + _NO_CHROMA)
+
+
+def _from_ycbcr(ycbcr: Pixels) -> Pixels:
+    return _as_bytes((ycbcr - _NO_CHROMA) @ np.linalg.inv(_YCBCR).T)
+
+
+def _as_bytes(values: Pixels) -> Pixels:
+    return np.rint(values).clip(0, 255).astype(np.uint8)
 
 
 def _hides_nothing(rgba: Pixels) -> bool:

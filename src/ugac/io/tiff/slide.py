@@ -14,11 +14,11 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, FILETYPE
 
-from ugac.io.arrays import Array, Converted, Pixels, allocate, blocks, byte_count, extremes
+from ugac.io.arrays import Array, Converted, Pixels, allocate, blocks, byte_count, extremes, whole
 from ugac.io.image import Output, Writer
 from ugac.io.no_data import is_picture
 from ugac.io.outputs import replacing
-from ugac.io.tiff.samples import JPEG_2000
+from ugac.io.tiff.samples import JPEG_2000, to_ycbcr
 from ugac.io.tiff.writer import (
     DEFLATE,
     MAX_CLASSIC_BYTES,
@@ -31,8 +31,10 @@ from ugac.io.tiff.writer import (
 _SHRINK = 4  # from one level to the next
 _MAX_SIDE_OF_LAST_LEVEL = 256
 _JPEG = {"compression": "jpeg", "compressionargs": {"level": 90}}
-# The one kind of JPEG 2000 that both OpenSlide and tifffile read as RGB; the level is a PSNR.
-_APERIO_JPEG_2000 = {"compression": 33005, "compressionargs": {"level": 45, "reversible": False}}
+# OpenSlide reads JPEG 2000 only under Aperio's two codes. The level is a PSNR.
+_WAVELET = {"level": 50, "reversible": False}
+_APERIO_RGB = {"compression": 33005, "compressionargs": _WAVELET}
+_APERIO_YCBCR = {"compression": 33003, "compressionargs": _WAVELET | {"mct": False}}
 _LOSSLESS = COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.ZSTD
 
 
@@ -45,6 +47,7 @@ class _Level(NamedTuple):
 @dataclass(frozen=True)
 class SlideWriter(Writer):
     plain: TiffWriter  # has the source's layout
+    ycbcr: bool  # its JPEG 2000 tiles hold that; whatever read it right then reads the output right
 
     def write(self, stem: Path, pixels: Array, output: Output) -> None:
         levels = list(_pyramid(pixels, output.no_data))
@@ -62,7 +65,7 @@ class SlideWriter(Writer):
                 shown = [level._replace(pixels=_in_8_bits(level.pixels, white)) for level in levels]
                 pages.write_for_openslide(shown, pages.ome_xml(levels[0], len(levels), note))
                 pages.write_for_ome(levels)
-            elif compression is _APERIO_JPEG_2000:
+            elif compression in (_APERIO_RGB, _APERIO_YCBCR):
                 pages.write_for_aperio(levels)
             elif viewable and self.plain.scale.dialect != "ome":
                 pages.write_for_openslide(levels, output.description)
@@ -70,9 +73,6 @@ class SlideWriter(Writer):
                 pages.write_for_ome(levels, pages.ome_xml(levels[0]))
                 for level in levels[1:] if viewable else ():
                     pages.write(level)
-
-    def sigma_files(self, stem: Path) -> list[Path]:
-        return self.plain.sigma_files(stem)
 
     def _compression(self, pixels: Array, output: Output, viewable: bool) -> dict[str, Any]:
         """Keep the source's, if OpenSlide reads it. Only a colour translation may lose by it."""
@@ -82,7 +82,7 @@ class SlideWriter(Writer):
             if own == COMPRESSION.JPEG:
                 return _JPEG
             if own in JPEG_2000:
-                return _APERIO_JPEG_2000
+                return _APERIO_YCBCR if self.ycbcr else _APERIO_RGB
         return {"compression": own} if own in _LOSSLESS else DEFLATE
 
     def _lacks_whole_tiles(self, no_data: Array | None) -> bool:
@@ -109,17 +109,19 @@ class _Pages:
             self.write(level)
 
     def write_for_aperio(self, levels: Sequence[_Level]) -> None:
-        """Write Aperio's layout, outside of which OpenSlide reads no JPEG 2000."""
+        """Write Aperio's layout, whose second page is a thumbnail."""
         size = self.plain.scale.pixel_size_um
         description = f"Aperio Image Format\n{self.output.description}"
         self.write(levels[0], description=description + (f"|MPP = {size[1]}" if size else ""))
-        thumbnail = levels[-1].pixels[:, :, :][0]
+        thumbnail = whole(levels[-1].pixels)[0]
         self.tiff.write(thumbnail, photometric="rgb", metadata=None, description=description)
         for level in levels[1:]:
             self.write(level, subfiletype=0, description=description)
 
     def write(self, level: _Level, **more: Any) -> None:
         pixels, alpha = self._marked(level)
+        if self.compression is _APERIO_YCBCR:
+            pixels = Converted(pixels, to_ycbcr)
         sizes, sides = self.plain.sizes(pixels), self.plain.tile_sides
         options = page_options(sizes, pixels.dtype, self.output, alpha=alpha) | self.compression
         options |= self.plain.scale.options(level.shrink)
@@ -152,7 +154,7 @@ class _Pages:
 
     @property
     def _is_lossy(self) -> bool:
-        return self.compression in (_JPEG, _APERIO_JPEG_2000)
+        return self.compression in (_JPEG, _APERIO_RGB, _APERIO_YCBCR)
 
     def _marked(self, level: _Level) -> tuple[Array, bool]:
         """Return a level's pixels as they are stored, and whether their last channel is opacity."""

@@ -81,9 +81,6 @@ class TiffWriter(Writer):
             for band in in_file_order(pixels, planes):
                 file.write(band.tobytes())
 
-    def sigma_files(self, stem: Path) -> list[Path]:
-        return [with_suffix(stem, ".tif")]
-
     def path(self, stem: Path, output: Output) -> Path:
         return with_suffix(stem, ".tif" if output.is_sigma else self.suffix)
 
