@@ -101,6 +101,7 @@ def our_step(folder, name):
     with training_state(DEVICE):
         started = time.perf_counter()
         trainer = Trainer(config, dataset, DEVICE, Display(quiet=True))
+        trainer.speed_up()
         set_up = time.perf_counter() - started
         seconds = trainer.time_step(SECONDS) / config.data.batch
     return seconds, peak_gib(), f"{trainer.mode}; {set_up:.0f} s to set up"

@@ -38,6 +38,7 @@ def main(folder, *assignments):
         )
         started = time.perf_counter()
         trainer = Trainer(config, dataset, device, display)
+        trainer.speed_up()
         set_up = time.perf_counter() - started
         step_ms = 1000 * trainer.time_step(SECONDS)
         print(f"{trainer.mode:36} {step_ms:7.1f} ms a step, {set_up:4.0f} s to set up", flush=True)

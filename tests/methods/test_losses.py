@@ -116,9 +116,8 @@ def test_losses_equal_values_computed_by_hand(monkeypatch, name):
     method = stubbed(name, 0.15 * LEFT_HALF if name == "gcgan" else 0.15, **settings)
     method.moments = torch.tensor([[0.1, 0.05], [0.3, 0.1]])
     if name == "ugac-plus":
-        method.by_structure.fill_(True)
-        method.domains["a"].teacher.forward = lambda x: x + 0.25
-        method.domains["b"].teacher.forward = lambda x: x - 0.1
+        method.domains["a"].teacher.forward = lambda x, _: x + 0.25
+        method.domains["b"].teacher.forward = lambda x, _: x - 0.1
     monkeypatch.setattr(torch, "randn_like", torch.ones_like)
     monkeypatch.setattr(torch, "rand", torch.zeros)
     assert losses(method, batch()) == pytest.approx(BY_HAND[name], rel=1e-4)

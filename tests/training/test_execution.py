@@ -22,13 +22,11 @@ def run_steps(name="ugac-plus", device="cpu", settings=None, dtype=torch.float32
     """Return the runner, three steps' reports and the first one's gradients."""
     config = tiny_config(name, **(settings or {}))
     method = tiny_method(config).to(device, memory_format=torch.channels_last)
-    if name == "ugac-plus":
-        method.by_structure.fill_(True)
     step = TrainStep(method, config, dtype)
-    wanted = {"compiled": False, "captured": False} | wanted
+    runner = StepRunner(step, step_inputs(9), Display())
     # Probing each instruction set would start a compiler and a Python of its own.
     with torch._inductor.config.patch({"cpp.vec_isa_ok": True}):
-        runner = StepRunner(step, step_inputs(9), display=Display(), **wanted)
+        runner.speed_up(**{"compiled": False, "captured": False} | wanted)
     reports, means = [], []
     for seed in range(3):
         torch.manual_seed(seed)

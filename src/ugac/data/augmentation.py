@@ -87,15 +87,15 @@ def paste_spots(images: list[Tensor], cell: int, share: float) -> list[Tensor]:
     ]
 
 
-def jitter_gain(images: Tensor, deviation: Tensor | float) -> Tensor:
+def jitter_gain(images: Tensor, deviation: float) -> Tensor:
     """Multiply each image by a log-normal gain."""
     return images * (deviation * torch.randn_like(per_image(images))).exp()
 
 
-def corrupt(images: Tensor, free_gain: Tensor | float = 1.0) -> Tensor:
+def corrupt(images: Tensor, free_gain: bool = True) -> Tensor:
     """Apply a random mix of gain, offset, fine and coarse noise and dead pixels, unclipped.
 
-    Where a gain or an offset is information, a `free_gain` of zero leaves those out.
+    Where a gain or an offset is information, `free_gain=False` leaves those out.
     """
 
     def strength(chance: float, limit: float) -> Tensor:

@@ -109,6 +109,9 @@ class Method(nn.Module, ABC):
         One process does so, with seeded random numbers. Checkpoints then hold the results.
         """
 
+    def specialize(self) -> None:
+        """Read from the prepared or restored state what decides the form of a step."""
+
     def doubts(self) -> list[str]:
         """Return, as sentences, what its preparation could not settle and users must know."""
         return []

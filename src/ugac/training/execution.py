@@ -75,7 +75,7 @@ class _Outcome(NamedTuple):
     gradients: list[Tensor]  # of each optimizer, up to a factor
 
     def require_close_to(self, expected: Self) -> None:
-        if not (expected.losses.isfinite().all() and all(g.any() for g in expected.gradients)):
+        if not expected.losses.isfinite().all():
             return  # a skipped step tells nothing
         if not self.losses.allclose(expected.losses, _LOSS_TOLERANCE, _LOSS_TOLERANCE):
             raise ArithmeticError("its losses differ from the plain step's")
@@ -90,31 +90,30 @@ class StepRunner:
     Compilation and capture must each reproduce the step without them, or they are left out.
     """
 
-    def __init__(
-        self,
-        step: TrainStep,
-        example: StepInputs,
-        *,
-        compiled: bool,
-        captured: bool,
-        display: Display,
-    ) -> None:
+    def __init__(self, step: TrainStep, example: StepInputs, display: Display) -> None:
         self.step = step
         self._device, self._display = step.device, display
+        self._example = example._replace(schedule=torch.ones(3))  # no loss term is held back
         self._inputs = StepInputs(*(tensor.to(self._device, copy=True) for tensor in example))
-        self._inputs.schedule[0] = 1  # where no loss term is still held back
         self._graph: torch.cuda.CUDAGraph | None = None
+        self.compiled = self.captured = False
         self._initial = copy_state(step.state())
-        # Each process tries this alone, or one that failed would leave the others waiting.
+        self._probe()
+        self.reset()
+
+    def speed_up(self, *, compiled: bool, captured: bool) -> None:
+        """Fix the step's form from its present state, to which `reset` then returns."""
+        step = self.step
+        self._initial = copy_state(step.state())
+        # Each process compiles alone, or one that failed would leave the others waiting.
         ranks, step.ranks = step.ranks, SINGLE
-        eager = self._probe()
-        self.compiled = compiled and self._compile(eager)
+        self.compiled = compiled and self._compile()
         step.ranks = ranks
         self.captured = captured and self._device.type == "cuda" and self._capture()
         self.reset()
 
     def reset(self) -> None:
-        """Undo every step so far."""
+        """Undo every step since the last `speed_up`."""
         load_state(self.step.state(), self._initial)
 
     def close(self) -> None:
@@ -143,9 +142,9 @@ class StepRunner:
     def _probe(self) -> _Outcome:
         self.reset()
         seed_torch(0, self._device)
-        losses = self._run().cpu()
-        optimizers = self.step.optimizers.values()
-        return _Outcome(losses, [each.momentum.to("cpu", copy=True) for each in optimizers])
+        momenta = [optimizer.momentum.zero_() for optimizer in self.step.optimizers.values()]
+        losses = self(self._example).cpu()
+        return _Outcome(losses, [each.to("cpu", copy=True) for each in momenta])
 
     def _succeeds(self, name: str, attempt: Callable[[], object]) -> bool:
         try:
@@ -154,11 +153,12 @@ class StepRunner:
             cause = f"failed here: {str(error).strip().partition('\n')[0][:120]}"
             if is_out_of_memory(error):
                 cause = "needs more memory than there is."
-            self._display.say(f"Training without {name}, which {cause}")
+            self._display.warn(f"Training without {name}, which {cause}")
             return False
         return True
 
-    def _compile(self, expected: _Outcome) -> bool:
+    def _compile(self) -> bool:
+        expected = self._probe()
         self._display.say("Compiling the networks. The result is cached for later runs.")
         # With the eager step's random numbers, so that the two can be compared.
         options = {"fallback_random": True}

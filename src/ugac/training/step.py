@@ -149,10 +149,11 @@ class TrainStep:
                     out = self._generate(batch)
                 losses = self._losses(phase, batch, out)
             total = torch.stack(list(losses.values())).sum()
-            taken.append(self.optimizers[phase].minimize(total, rate_factor, self.ranks))
+            if total.requires_grad:
+                taken.append(self.optimizers[phase].minimize(total, rate_factor, self.ranks))
             report |= {name: loss.detach() for name, loss in losses.items()}
 
-        finite = taken[0] & taken[1]
+        finite = torch.stack(taken).all()
         if statistics is not None:
             self._restore_statistics(statistics, unless=finite)
         self.ema.update(decay)

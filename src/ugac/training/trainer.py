@@ -59,13 +59,7 @@ class Trainer:
 
         dtype = pick_dtype(config, device)
         self._step = TrainStep(method, config, dtype, ranks)
-        self._runner = runner = StepRunner(
-            self._step,
-            self._loader.inputs(0, MAX_STEPS),
-            compiled=repays_compiling(config, device, len(list(method.parameters()))),
-            captured=config.runtime.capture,
-            display=display,
-        )
+        self._runner = runner = StepRunner(self._step, self._loader.inputs(0, MAX_STEPS), display)
         self._totals = torch.zeros(len(runner.names), device=device)  # since the last log row
         self._builder = ModelBuilder(self._step, dataset, config)
         self._views = dataset.views(config.data.held_out, config.data.slices)
@@ -89,7 +83,7 @@ class Trainer:
                     raise
             data = config.data.model_copy(update={"batch": config.data.batch // 2})
             config = config.model_copy(update={"data": data})
-            display.say(f"The device ran out of memory, so data.batch is lowered to {data.batch}.")
+            display.warn(f"The device ran out of memory, so data.batch is lowered to {data.batch}.")
             gc.collect()  # the failed step's tensors
 
     @property
@@ -102,6 +96,12 @@ class Trainer:
         if self._ranks.size > 1:
             parts.append(f"{self._ranks.size} processes")
         return ", ".join(parts)
+
+    def speed_up(self) -> None:
+        """Compile and capture the step, where the settings call for that."""
+        method, config = self._step.method, self.config
+        compiled = repays_compiling(config, self._device, len(list(method.parameters())))
+        self._runner.speed_up(compiled=compiled, captured=config.runtime.capture)
 
     def time_step(self, seconds: float) -> float:
         """Run steps for about `seconds`, undo them, and return the usual seconds for one."""
@@ -119,12 +119,14 @@ class Trainer:
         Where that follows from `minutes`, they count from `started`, on `perf_counter`'s clock.
         """
         config, ranks = self.config, self._ranks
-        seconds = 60 * (config.minutes or 0)
-        step_seconds = 0 if config.steps else self.time_step(min(seconds / 100, 5))
         self._done = ranks.run_on_rank0(lambda: self._restore_or_prepare(folder))
         ranks.broadcast(self.state().values())
+        self._step.method.specialize()
+        self.speed_up()
         if config.steps:
             return config.steps
+        seconds = 60 * (config.minutes or 0)
+        step_seconds = self.time_step(min(seconds / 100, 5))
         left = _TRAINING_SHARE * (seconds - (perf_counter() - started)) - _CLOSING_SECONDS
         if left < (least := _MIN_TRAINING_SHARE * seconds):
             self._display.say("Starting took most of --minutes, so the run will take longer.")

@@ -9,6 +9,7 @@
 No gradient passes through a round trip, because that would reward a copy.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, cast
@@ -43,7 +44,7 @@ from ugac.methods.ugac_plus.correspondence import (
     choose_mapping,
     match_domains,
 )
-from ugac.methods.ugac_plus.teacher import ToneCurves, fit_teacher
+from ugac.methods.ugac_plus.teacher import ToneCurves, fit_teacher, places
 from ugac.utils.errors import UgacError
 from ugac.utils.settings import Settings
 
@@ -118,6 +119,7 @@ class UgacPlus(BidirectionalMethod):
         self.same_contrast = nn.Buffer(torch.tensor(False))
         self.by_structure = nn.Buffer(torch.tensor(False))
         self.mapping_in_doubt = nn.Buffer(torch.tensor(False))
+        self._same, self._adversarial = False, True  # until it is prepared, the largest step
 
     @staticmethod
     def defaults(preset: Preset, size: Size) -> dict[str, Any]:
@@ -174,6 +176,7 @@ class UgacPlus(BidirectionalMethod):
         given.display.say(f"Mapping: {mapping}. {_EXPLANATIONS[mapping]}")
         self.same_contrast.fill_(mapping == "same")
         self.by_structure.fill_(mapping == "structure")
+        self.specialize()
 
         for source, target in _SIDES:
             self._domain(source).teacher.adapt(views[source], views[target])
@@ -247,6 +250,9 @@ class UgacPlus(BidirectionalMethod):
             excess = self._sample(given, target, noise_lines) - made
             self._domain(target).noise.copy_(excess[torch.arange(_FULL_VIEWS) % len(excess)])
 
+    def specialize(self) -> None:
+        self._same, self._adversarial = bool(self.same_contrast), bool(self.by_structure)
+
     def doubts(self) -> list[str]:
         return [_MAPPING_IN_DOUBT] if self.mapping_in_doubt else []
 
@@ -254,31 +260,40 @@ class UgacPlus(BidirectionalMethod):
         out: Tensors = {}
         framing = self.spec.framing
         spot = max(framing.side // framing.coarse_side, 2)
+        translated = max(math.ceil(self.loss.generator_share * len(batch.a)), 1)
         for (source, target), views in zip(_SIDES, (batch.a, batch.b), strict=True):
-            taught = self._teach(source, views, self.spec.a.slices)
-            windows = random_windows([views, taught], self.spec.crop)
-            real, taught = paste_spots(windows, spot, self.loss.spot_share)
-            fake = self.generators[f"{source}_to_{target}"](self._vary(source, real)).mean
-            out |= {f"real_{source}": real, f"taught_{target}": taught, f"fake_{target}": fake}
+            real, taught = paste_spots(
+                self._taught_windows(source, views), spot, self.loss.spot_share
+            )
+            out |= {f"real_{source}": real, f"taught_{target}": taught}
+            if not self._same:
+                generator = self.generators[f"{source}_to_{target}"]
+                out[f"fake_{target}"] = generator(self._vary(source, real[:translated])).mean
         return out
 
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
         loss = self.loss
         ramp = ((batch.progress - _RAMP[0]) / (_RAMP[1] - _RAMP[0])).clamp(0, 1)
-        ramp = ramp * self.by_structure
-        factor = torch.where(self.by_structure, 1, _TONE_TEACHER_FACTOR) * ~self.same_contrast
-        back, teacher, adversarial = [], [], []
+        back = teacher = adversarial = torch.zeros_like(ramp)
         for source, target in _SIDES:
-            fake, taught = out[f"fake_{target}"], out[f"taught_{target}"]
-            teacher.append((fake - taught).abs().mean())
-            adversarial.append(self.discriminator(target).loss(self._noisy(target, fake), 1))
-            chosen = per_image(fake) < ramp * loss.generator_share
-            made = self._noisy(target, torch.where(chosen, fake.detach(), taught))
-            back.append(self._regress(target, source, made, out[f"real_{source}"]))
+            made, fake = out[f"taught_{target}"], out.get(f"fake_{target}")
+            if fake is not None:
+                taught, others = made.tensor_split([len(fake)])
+                teacher = teacher + (fake - taught).abs().mean()
+                if self._adversarial:
+                    judged = self.discriminator(target).loss(self._noisy(target, fake), 1)
+                    adversarial = adversarial + ramp * judged
+                    chosen = per_image(fake) < ramp * loss.generator_share * len(made) / len(fake)
+                    made = torch.cat([torch.where(chosen, fake.detach(), taught), others])
+            back = back + self._regress(
+                target, source, self._noisy(target, made), out[f"real_{source}"]
+            )
         terms = {
-            "back_translation": loss.back_translation_weight * (back[0] + back[1]),
-            "teacher": loss.teacher_weight * factor * (teacher[0] + teacher[1]),
-            "adversarial": loss.adversarial_weight * ramp * (adversarial[0] + adversarial[1]),
+            "back_translation": loss.back_translation_weight * back,
+            "teacher": loss.teacher_weight
+            * (1 if self._adversarial else _TONE_TEACHER_FACTOR)
+            * teacher,
+            "adversarial": loss.adversarial_weight * adversarial,
         }
         if batch.pairs is not None:
             a, b = random_windows(list(batch.pairs), self.spec.crop)
@@ -287,26 +302,38 @@ class UgacPlus(BidirectionalMethod):
         return terms
 
     def discriminator_losses(self, batch: Batch, out: Tensors) -> Tensors:
-        return {
-            f"discriminator_{name}": self.discriminator(name).discriminator_loss(
-                out[f"real_{name}"], self._noisy(name, out[f"fake_{name}"])
+        def of(name: str) -> Tensor:
+            if not self._adversarial:
+                return torch.zeros_like(batch.progress)
+            fake = self._noisy(name, out[f"fake_{name}"])
+            return self.discriminator(name).discriminator_loss(
+                out[f"real_{name}"][: len(fake)], fake
             )
-            for name in "ab"
-        }
+
+        return {f"discriminator_{name}": of(name) for name in "ab"}
 
     def _domain(self, name: str) -> _Domain:
         return cast(_Domain, self.domains[name])
 
     @torch.no_grad()
-    def _teach(self, source: str, views: Tensor, slices: int = 1) -> Tensor:
-        """Translate each slice of the views with the teacher."""
-        planes = views.unflatten(1, (slices, -1)).flatten(0, 1)
-        taught = self._domain(source).teacher(planes).unflatten(0, (-1, slices)).flatten(1, 2)
-        if taught.shape != views.shape:
-            return taught
-        return torch.where(
-            self.same_contrast, gaussian_blur(views, self._domain(source).blur), taught
-        )
+    def _teach(self, source: str, views: Tensor) -> Tensor:
+        domain = self._domain(source)
+        return gaussian_blur(views, domain.blur) if self._same else domain.teacher(views)
+
+    @torch.no_grad()
+    def _taught_windows(self, source: str, views: Tensor) -> list[Tensor]:
+        """Return a random window of each view, and the teacher's translation of its slices."""
+        slices, crop = self.spec.a.slices, self.spec.crop
+        if self._same:
+            return random_windows([views, self._teach(source, views)], crop)
+
+        def by_slice(slabs: Tensor) -> Tensor:
+            return slabs.unflatten(1, (slices, -1)).flatten(0, 1)
+
+        real, where = random_windows([views, places(views)], crop)
+        window = by_slice(real), where.repeat_interleave(slices, 0)
+        taught = self._domain(source).teacher(by_slice(views), window)
+        return [real, taught.unflatten(0, (-1, slices)).flatten(1, 2)]
 
     def _noisy(self, name: str, made: Tensor) -> Tensor:
         """Add the noise that a real image of the domain has, and that no generator can make."""
@@ -314,9 +341,9 @@ class UgacPlus(BidirectionalMethod):
         lines = self._domain(name).noise.index_select(0, drawn)
         return made + noise_variance(lines, made.detach()).sqrt() * torch.randn_like(made)
 
-    def _free_gain(self, name: str) -> Tensor:
-        """Return 1 where an input's gain and offset say nothing about its translation, else 0."""
-        return (~self.same_contrast).float() * (not self._domain(name).teacher.quantitative)
+    def _free_gain(self, name: str) -> bool:
+        """Tell whether an input's gain and offset say nothing about its translation."""
+        return not (self._same or self._domain(name).teacher.quantitative)
 
     def _vary(self, name: str, images: Tensor) -> Tensor:
         return jitter_gain(images, self.loss.gain_jitter * self._free_gain(name))

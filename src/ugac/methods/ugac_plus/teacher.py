@@ -62,16 +62,26 @@ class ToneCurves(nn.Module):
         low, high = grey[len(grey) // 1000], grey[-1 - len(grey) // 1000]
         self.knots.copy_(low + torch.linspace(0, 1, _KNOTS).to(grey) * (high - low + 1e-3))
 
-    def forward(self, views: Tensor) -> Tensor:
+    def forward(self, views: Tensor, window: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        """Translate the views, or only a `window` of each: its pixels, and their `places`."""
         mean, deviation = self.source_moments
         coarse = (shrink(views, self.coarse_side) - mean) / deviation
         grid = self.layers(coarse.contiguous(memory_format=torch.channels_last)).float()
         mean, deviation = self.target_moments[..., None]
         grid = (mean + 2 * deviation * grid.unflatten(1, (-1, _KNOTS))).flatten(1, 2)
-        curves = F.interpolate(grid, views.shape[-1], mode="bilinear").unflatten(1, (-1, _KNOTS))
+        pixels, where = window or (views, places(views))
+        curves = F.grid_sample(grid, where.permute(0, 2, 3, 1), "bilinear", "border", False)
+        curves = curves.unflatten(1, (-1, _KNOTS))
         starts, ends = self.knots[:-1, None, None], self.knots[1:, None, None]
-        ramps = ((views.mean(1, keepdim=True) - starts) / (ends - starts)).clamp(0, 1)
+        ramps = ((pixels.mean(1, keepdim=True) - starts) / (ends - starts)).clamp(0, 1)
         return curves[:, :, 0] + (curves.diff(dim=2) * ramps[:, None]).sum(2)
+
+
+def places(views: Tensor) -> Tensor:
+    """Return each pixel's column and row in its square view, from −1 to 1, as N×2×H×W."""
+    side = views.shape[-1]
+    line = (2 * torch.arange(side, device=views.device) + 1) / side - 1
+    return torch.stack(torch.meshgrid(line, line, indexing="xy")).expand(len(views), -1, -1, -1)
 
 
 def fit_teacher(
