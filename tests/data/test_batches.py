@@ -1,5 +1,6 @@
 import numpy as np
 import torch
+from helpers import blobs, read_dataset, save
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -56,3 +57,33 @@ def test_corruption_varies_from_slight_to_heavy():
     errors = (corrupt(images) - images).square().mean((1, 2, 3)).sqrt()
     assert errors.min() < 0.02
     assert 0.3 < errors.max() < 0.7
+
+
+def glass_with_tissue(side, tissue, seed=0):
+    slide = np.random.default_rng(seed).integers(240, 246, (side, side), np.uint8)
+    slide[60 : 60 + tissue, 90 : 90 + tissue] = blobs(seed, (tissue, tissue), top=180)
+    return slide
+
+
+def tissue_shares(sampler):
+    windows = sampler.random(200, np.random.default_rng(0))
+    return (windows < 0.9).float().mean((1, 2, 3))
+
+
+def test_windows_of_slides_hold_tissue_and_now_and_then_glass(tmp_path):
+    for name, tissue in ("a", 120), ("b", 320):  # 3.5% and 25%
+        save(tmp_path / name / "0.png", glass_with_tissue(640, tissue))
+    dataset = read_dataset(tmp_path / "a", tmp_path / "b")
+    assert not dataset.framing.objects
+    for name in "ab":
+        shares = tissue_shares(dataset.samplers(0, 1, 32)[name])
+        assert shares.mean() > 0.75
+        assert 0.02 < (shares == 0).float().mean() < 0.15
+
+
+def test_tiles_of_glass_are_drawn_seldom(tmp_path, data):
+    for index in range(100):
+        tile = blobs(index, top=180) if index < 10 else glass_with_tissue(100, 8, index)[:32, :32]
+        save(tmp_path / "tiles" / f"{index}.png", tile)
+    sampler = read_dataset(tmp_path / "tiles", data / "trainB").samplers(0, 1, 32)["a"]
+    assert 0.85 < tissue_shares(sampler).mean() < 0.97

@@ -14,6 +14,7 @@ from ugac.data.alignment import misalignment
 from ugac.data.channels import Channels
 from ugac.data.conversion import to_domain
 from ugac.data.fitting import ReadSettings, fit_domains
+from ugac.data.foreground import content, well_filled
 from ugac.data.framing import Framing
 from ugac.data.image_stats import AllStats, filled_slices
 from ugac.data.layout import Sources
@@ -22,12 +23,14 @@ from ugac.data.pairs import match_pairs, scaled_pair
 from ugac.data.reading import LoadedImage as LoadedImage
 from ugac.data.reading import half_of as half_of
 from ugac.data.reading import read_all as read_all
-from ugac.data.sampling import CropSampler, ImageSlices
+from ugac.data.sampling import EMPTY_SHARE, CropSampler, ImageSlices
 from ugac.data.splits import Split, split_pictures, split_slab, split_subjects
 from ugac.data.subjects import EACH_FILE, Subjects, find_subjects, some_of
-from ugac.io.arrays import Array, Cache, in_file_order
+from ugac.io.arrays import Array, Cache, Pixels, in_file_order, spread
 from ugac.utils.errors import UgacError, listing
 from ugac.utils.progress import Display, plural
+
+_MIN_FILLING = 0.1  # of a picture that is not empty, beside the usual
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,27 @@ class DomainImages:
     @property
     def images(self) -> list[Array]:
         return [part.image for part in self.parts]
+
+    @cached_property
+    def _surplus(self) -> set[int]:
+        """Identify empty pictures, such as tiles of glass, beyond a small share of all."""
+        domain = self.domain
+        if domain.volumes or not domain.background:
+            return set()
+        kept = (domain.scale(stats.some_pixels) for stats in self.stats.values())
+        level = domain.background_level
+        full = well_filled(
+            np.array([content(pixels, level).mean() for pixels in kept]), _MIN_FILLING
+        )
+        if full is None:
+            return set()
+        empty = np.flatnonzero(~full)
+        spared = empty[spread(len(empty), round(EMPTY_SHARE * full.sum()))]
+        return {id(self.parts[index].image) for index in np.setdiff1d(empty, spared)}
+
+    def worth_drawing(self, parts: Sequence[ImageSlices]) -> list[ImageSlices]:
+        """Return some of its parts without the surplus of empty ones, unless that is all."""
+        return [part for part in parts if id(part.image) not in self._surplus] or list(parts)
 
 
 @dataclass(frozen=True)
@@ -126,7 +150,7 @@ class Dataset:
 
     @cached_property
     def framing(self) -> Framing:
-        return Framing.of([(side.parts, side.domain.scale) for side in (self.a, self.b)])
+        return Framing.of([(s.worth_drawing(s.parts), s.domain.scale) for s in (self.a, self.b)])
 
     def samplers(
         self, held_out_share: float, slices: int, side: int, centred: bool = False
@@ -138,14 +162,23 @@ class Dataset:
             "ab", (self.a, self.b), self.splits(held_out_share), strict=True
         ):
             for key, parts in (name, split.training), (f"held_out_{name}", split.held_out):
+                drawn = own.worth_drawing(parts or split.training)
                 found[key] = CropSampler(
-                    parts or split.training, side, own.domain.scale, slices, centred
+                    drawn, side, own.domain.scale, slices, centred, self._background(own)
                 )
         if self.pairs:
-            found["pairs"] = CropSampler(
-                self.training_pairs(held_out_share), side, context=slices, centred=centred
+            pairs, background = (
+                self.training_pairs(held_out_share),
+                self._background(self.a, self.b),
             )
+            found["pairs"] = CropSampler(pairs, side, np.asarray, slices, centred, background)
         return found
+
+    def _background(self, *sides: DomainImages) -> Pixels | None:
+        """Return the level that windows are to avoid. Objects and labels keep their frames."""
+        if self.framing.objects or any(side.domain.scaling == "labels" for side in sides):
+            return None
+        return np.concatenate([side.domain.background_level for side in sides])
 
     def views(
         self, held_out_share: float, slices: int, min_side: int = 0

@@ -23,6 +23,18 @@ def content(scaled: Pixels, background: Pixels) -> Pixels:
     return np.asarray((np.abs(scaled - background) > EMPTY_LEVEL).any(axis=-1))
 
 
+def well_filled(shares: Pixels, least: float) -> Pixels | None:
+    """Tell which windows or images hold at `least` that part of the usual share of content.
+
+    Usual is what most of the content lies in. Return None if most are so well filled.
+    """
+    if not shares.any():
+        return None
+    usual = np.quantile(shares, 0.5, weights=shares, method="inverted_cdf")
+    found = shares >= least * usual
+    return found if found.mean() < 0.5 else None
+
+
 def usual_background(pixels: Pixels, scaled: Pixels) -> Pixels:
     """Return the background's value, from N×C pixels of a domain and the same ones scaled.
 

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from ugac.data.augmentation import flip_axes
 from ugac.data.foreground import border_of, outlines
-from ugac.data.sampling import CROP_MULTIPLE, MIN_CROP, CropSampler, ImageSlices, Scale
+from ugac.data.sampling import CROP_MULTIPLE, LARGE_SIDE, MIN_CROP, CropSampler, ImageSlices, Scale
 
 _MAX_OBJECT_SIDE = 1024  # a larger image counts as a texture
 _TEXTURE_SIDE = 256
@@ -24,6 +24,7 @@ _COARSE_SIDES = 64, 128  # the usual and the largest
 _COARSE_OBJECT_SIDE = 52  # pixels across a large object in a coarse view
 _INSPECTED = 48  # images of each domain
 _MAX_BORDER_CONTENT = 0.15
+_MIN_FILLING = 0.1  # of a large picture, by an object; less is a speck of tissue on a slide
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ class Framing:
                 for sampler in samplers
             ]
             masks = [outlines(each) for each in views]
-            if all(border_of(mask).mean() < _MAX_BORDER_CONTENT and mask.any() for mask in masks):
+            pictures = all(parts[0].image.shape[0] == 1 for parts, _ in domains)
+            least = _MIN_FILLING if pictures and longer >= LARGE_SIDE else 0
+            if all(border_of(m).mean() < _MAX_BORDER_CONTENT and m.mean() > least for m in masks):
                 return cls(side, _coarse_side(side, masks), True, *_plausible_flips(views))
         side = _rounded(min(shorter, _TEXTURE_SIDE))
         return cls(side, min(side, _COARSE_SIDES[0]), False)
