@@ -11,7 +11,7 @@ import pydicom
 import pytest
 import SimpleITK
 from pydicom import uid
-from scans import ct_head, dicom, save_dicom, save_series
+from scans import ct_head, dicom, load_series, save_dicom, save_series
 
 from ugac.io.dicom.headers import dataset
 from ugac.io.files import find_images, read_image
@@ -217,3 +217,15 @@ def test_missing_slices_are_named(tmp_path, heights, warning):
     for path, height in zip(paths, heights, strict=True):
         retag(path, ImagePositionPatient=[0, 0, height])
     assert [warning in text for text in read(tmp_path).warnings] == ([True] if warning else [])
+
+
+def test_slices_beyond_a_gap_keep_their_place(tmp_path):
+    paths = find_images(save_series(tmp_path / "in", ct_head())).series[tmp_path / "in"]
+    complete = read(tmp_path / "in")
+    for path in paths[2:4]:
+        path.unlink()
+    image = read(tmp_path / "in")
+    assert image.grid == complete.grid
+    np.testing.assert_array_equal(image.pixels[..., 0], ct_head()[[0, 1, 1, 4, 4, 5]])
+    image.writer.write(tmp_path / "out", image.pixels, Output(modality="CT"))
+    np.testing.assert_array_equal(load_series(tmp_path / "out")[1], ct_head()[[0, 1, 4, 5]])

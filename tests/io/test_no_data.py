@@ -89,6 +89,12 @@ def test_nan_comes_back_also_for_an_integer_target(tmp_path, either_storage, nam
     np.testing.assert_array_equal(load(rewritten(tmp_path / name, np.int16(pixels))), values)
 
 
+def test_a_tiffs_own_value_for_no_data(tmp_path):
+    values = np.int16(np.where(ABSENT, -9999, np.int16(COLOURS[..., 0])))
+    tifffile.imwrite(tmp_path / "a.tif", values, extratags=[(42113, "s", 0, "-9999")])
+    np.testing.assert_array_equal(np.isnan(tifffile.imread(rewritten(tmp_path / "a.tif"))), ABSENT)
+
+
 def test_each_volume_of_a_series_has_its_own_gaps(tmp_path):
     values = np.ones((4, 5, 6, 3), np.float32)
     values[0, 0, 0, 0] = values[1, :, :, 2] = np.nan
@@ -113,6 +119,12 @@ def test_dicom_padding(tmp_path, dtype, kind, padding):
     np.testing.assert_array_equal(written.pixel_array == written.PixelPaddingValue, stored == -2000)
     real = pydicom.pixels.apply_modality_lut(written.pixel_array, written)
     np.testing.assert_allclose(real[2:], values[2:], atol=0.002)
+
+
+def test_a_padding_value_among_the_real_values_marks_nothing(tmp_path):
+    file = dicom(ct_head(1)[0])
+    file.add_new("PixelPaddingValue", "SS", 0)
+    assert read_image(save_dicom(tmp_path / "a.dcm", file)).no_data is None
 
 
 def peak_bytes(call):

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
-from glob import iglob
 from os.path import abspath, commonpath
 from pathlib import Path
 
@@ -152,7 +151,7 @@ def _entries(text_file: Path) -> list[Path]:
 
 
 def _names_any(path: Path) -> bool:
-    return os.path.lexists(path) or any(iglob(str(path), recursive=True))  # noqa: PTH207
+    return bool(_expand(path, lambda _: False)[1]) if _is_pattern(path) else os.path.lexists(path)
 
 
 def _expand(path: Path, leave_out: Callable[[Path], bool]) -> tuple[Path, set[Path]]:

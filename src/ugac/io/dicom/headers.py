@@ -78,7 +78,7 @@ class Template:
         if "ImageLaterality" in kept:
             side = kept.pop("Laterality", None)
             kept["ImageLaterality"] = kept["ImageLaterality"] or side
-        elif "BodyPartExamined" not in kept:
+        elif "BodyPartExamined" not in kept or "Laterality" in header:
             kept.setdefault("Laterality", None)
         if frames[0].spacing or "ImagerPixelSpacing" in kept:
             kept.pop("PixelAspectRatio", None)

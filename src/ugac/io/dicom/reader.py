@@ -10,17 +10,16 @@ import pydicom
 from pydicom import Dataset, uid
 from pydicom.pixels import apply_color_lut, apply_modality_lut, iter_pixels
 
-from ugac.io.arrays import ALL, Pixels, Writable, allocate, rearranged
+from ugac.io.arrays import ALL, Pixels, Writable, allocate, rearranged, slices
 from ugac.io.dicom import jpeg
 from ugac.io.dicom.headers import Template
-from ugac.io.dicom.series import Frame, frames_of, other_content, read_header, sweeps
+from ugac.io.dicom.series import Frame, frames_of, other_content, read_header
+from ugac.io.dicom.stacking import Stacking
 from ugac.io.dicom.writer import DicomWriter
-from ugac.io.geometry import Axes
 from ugac.io.image import MAX_PIXELS, Image, as_numbers, check_size
 from ugac.utils.errors import CUT_SHORT, UgacError, unreadable
 
 _MAX_FRAMES = 100_000
-_SAME_GAP = 0.2  # a share; positions are often rounded to 0.1 mm
 _MODALITIES = ("CT", "MR", "PT", "NM", "US", "CR", "DX", "MG", "XA", "RTDOSE", "SM")
 
 jpeg.register()
@@ -33,10 +32,8 @@ def read(files: Sequence[Path], *, series: bool) -> Image:
             headers.append(_image_header(path))
             own_frames.append(frames_of(headers[-1]))
     frames = [frame for own in own_frames for frame in own]
-    parallel = all(frame.parallel_to(frames[0]) for frame in frames)
-    runs = sweeps(frames) if parallel else [list(range(len(frames)))]
-    order = [index for run in runs for index in run]
-    places = iter(np.argsort(order).tolist())
+    stacking = Stacking.of(frames)
+    places = iter(stacking.slots)
     # Any other code could be free text, and goes into the model file.
     modality = next((code for code in _MODALITIES if code == headers[0].get("Modality")), "OT")
     dtype = _rescaled_type(frames, modality)
@@ -51,31 +48,30 @@ def read(files: Sequence[Path], *, series: bool) -> Image:
             for (stored, padded), frame, slot in zip(_decoded(path), own, slots, strict=False):
                 values = _rescaled(stored, frame, dtype) if dtype else stored
                 if stack is None:
-                    check_size((len(frames), *values.shape), MAX_PIXELS)
-                    stack = allocate((len(frames), *values.shape), values.dtype)
+                    check_size((stacking.depth, *values.shape), MAX_PIXELS)
+                    stack = allocate((stacking.depth, *values.shape), values.dtype)
                 stack[slice(slot, slot + 1), ALL, ALL] = values[None]
                 if padded is not None:
                     padding = allocate((*stack.shape[:3], 1), bool) if padding is None else padding
                     padding[slice(slot, slot + 1), ALL, ALL] = padded[None]
     assert stack is not None
 
-    sweep = [frames[index] for index in runs[0]]
-    steps = np.diff([frame.position for frame in sweep], axis=0) if parallel else np.empty((0, 3))
-    gaps = steps @ sweep[0].normal if parallel else np.empty(0)
-    axes = _axes(sweep[0], steps, stack.shape) if parallel else Axes()
-    placed = parallel and len(runs) == 1 and all(frame.spacing for frame in frames)
-    gap = round(float(np.median(gaps)), 6) if len(gaps) else None
+    for missing, nearest in stacking.stand_ins():
+        for array in (stack,) if padding is None else (stack, padding):
+            array[slice(missing, missing + 1), ALL, ALL] = slices(array, nearest, nearest + 1)
+
+    axes = stacking.axes(stack.shape)
     patient = str(headers[0].get("PatientID") or "")
     return Image(
         rearranged(stack, axes.to_patient),
         "DICOM series" if series else "DICOM",
-        DicomWriter(templates, axes, series, placed, gap),
+        DicomWriter(templates, axes, series, stacking.placed, stacking.gap),
         axes.grid,
         modality,
         hashlib.sha256(patient.encode()).hexdigest() if patient else None,
         no_data=None if padding is None else rearranged(padding, axes.to_patient),
         colour=stack.shape[3] == 3,
-        warnings=_unevenness(gaps),
+        warnings=stacking.warnings,
     )
 
 
@@ -148,7 +144,8 @@ def _padded(frame: Pixels, file: Dataset) -> Pixels | None:
     ends = np.array([value, limit if isinstance(limit, int) else value])
     ends = ends.astype(np.int16 if frame.dtype.kind == "i" else np.uint16)
     padded = (frame >= ends.min()) & (frame <= ends.max())
-    return padded[..., None] if padded.any() else None
+    among_real_values = frame.min() < ends.min() and frame.max() > ends.max()  # so a stale tag
+    return padded[..., None] if padded.any() and not among_real_values else None
 
 
 def _rescaled_type(frames: Sequence[Frame], modality: str) -> type[np.generic] | None:
@@ -162,28 +159,3 @@ def _rescaled_type(frames: Sequence[Frame], modality: str) -> type[np.generic] |
 def _rescaled(stored: Pixels, frame: Frame, dtype: type[np.generic]) -> Pixels:
     values = stored * frame.slope + frame.intercept
     return (values.clip(-(2**15), 2**15 - 1) if dtype == np.int16 else values).astype(dtype)
-
-
-def _unevenness(gaps: Pixels) -> tuple[str, ...]:
-    """Name a series' missing slices, or its changing gap."""
-    if not len(gaps) or gaps.max() <= (1 + _SAME_GAP) * gaps.min():
-        return ()
-    spacing = f"is unevenly spaced, by {gaps.min():.3g} to {gaps.max():.3g} mm"
-    multiples = gaps / np.median(gaps[gaps <= (1 + _SAME_GAP) * gaps.min()])
-    if np.abs(multiples - multiples.round()).max() > _SAME_GAP:
-        return (f"{spacing}, but is treated as even.",)
-    total, first = int(multiples.round().sum()) + 1, int(np.argmax(multiples > 1.5)) + 1
-    return (
-        f"lacks {total - len(gaps) - 1} of {total} slices, the first after slice {first}, and so "
-        f"{spacing}. The slices beside a gap count as neighbours. Look for its other files.",
-    )
-
-
-def _axes(first: Frame, steps: Pixels, shape: tuple[int, ...]) -> Axes:
-    """Take the steps between slices as they are: under a tilted gantry they leave the normal."""
-    if not first.spacing or not first.orientation:
-        return Axes()
-    step = np.median(steps, axis=0) if len(steps) else first.normal * (first.thickness or 1)
-    across, down = np.reshape(first.orientation, (2, 3))
-    edges = step, down * first.spacing[0], across * first.spacing[-1]
-    return Axes.of(np.array(first.position), np.array(edges), shape)

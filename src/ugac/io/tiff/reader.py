@@ -11,7 +11,7 @@ import tifffile
 from ugac.io.arrays import Converted, Pixels, rearranged
 from ugac.io.geometry import microscopic, upright, upright_resolution
 from ugac.io.image import MAX_PIXELS, Image, check_level, check_size
-from ugac.io.no_data import split_alpha
+from ugac.io.no_data import anywhere, split_alpha, union
 from ugac.io.npy import MAX_UNNAMED_CHANNELS
 from ugac.io.paths import suffix_of
 from ugac.io.tiff.ome import set_metadata
@@ -60,6 +60,10 @@ def read(path: Path, level: int = 0) -> Image:
             samples = rearranged(samples, arranged)
         if absent is not None and not in_order:
             absent = Converted(rearranged(absent, arranged), lambda x: x.all(3, keepdims=True))
+        if "GDAL_NODATA" in page.tags:
+            value = page.nodata
+            marked = Converted(samples, lambda x: (x == value).all(3, keepdims=True))
+            absent = union(absent, marked) if anywhere(marked) else absent
         meaning = Meaning(file, page, samples)
 
         microns = _pixel_size_um(file, base)
