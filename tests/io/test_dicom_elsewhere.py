@@ -86,7 +86,7 @@ def radiograph(path):
 
 
 def film(path):
-    return save_dicom(path, dicom(np.uint16(ct_head(3) + 1000), "US"))
+    return save_dicom(path, dicom(np.uint16(ct_head(3) + 1000), "US", PixelSpacing=[1, 2]))
 
 
 def corners(image):

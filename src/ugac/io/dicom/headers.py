@@ -132,8 +132,8 @@ def multi_frame(
         "PageNumberVector": list(range(1, len(frames) + 1)),
     } | ({"PresentationLUTShape": "IDENTITY"} if channels == 1 else {})
     each = [_groups(frame, gap) for frame in frames]
-    if not any(each):
-        return attributes
+    if not all("PlanePosition" in own for own in each):  # functional groups would require it
+        return attributes | each[0].get("PixelMeasures", {})
     shared = {
         macro: named
         for macro, named in each[0].items()
