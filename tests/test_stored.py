@@ -57,7 +57,7 @@ def test_the_run_goes_on_from_its_checkpoint(stored, run, monkeypatch):
     monkeypatch.setattr(TrainStep, "__call__", call)
     shutil.copytree(stored, run)
     translator = ugac.train(STORED / "data", out=run, config=run / "config.yaml", device="cpu")
-    assert (translator.card.steps_done, list(states)) == (4, [0, 2, 3])  # step 0 warms up
+    assert (translator.card.steps_done, list(states)) == (4, [4, 2, 3])  # after a trial step
     checkpoint = load_file(max(stored.glob("checkpoints/*")))
     restored = {name: tensor for name, tensor in states[2].items() if name in checkpoint}
     assert_same_tensors(restored, {name: checkpoint[name] for name in restored})
