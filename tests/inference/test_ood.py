@@ -9,9 +9,12 @@ from helpers import (
     save,
     trained_model,
 )
+from scipy.ndimage import gaussian_filter
 
 import ugac
 from ugac.data.perturbations import perturb
+from ugac.data.sampling import ImageSlices
+from ugac.inference.ood import OodDetector
 from ugac.tools.phantom import phantom
 
 
@@ -51,6 +54,23 @@ def test_a_volume_is_judged_by_its_slices_that_show_something(heads):
     for domain in (0, 1):
         volume = np.pad(pairs[:6, domain], [(6, 6), (0, 0), (0, 0)])
         assert translator.volume(volume).flagged == bool(domain)
+
+
+def test_the_other_contrast_is_flagged_where_windows_vary_more_than_the_contrasts():
+    def volume(seed, thin_lines):
+        rng = np.random.default_rng(seed)
+        noise = gaussian_filter(rng.normal(size=(40, 48, 48)), (0, 3, 3))
+        lines = np.abs(noise) < 0.015
+        radii = np.linspace(8, 30, 40)[:, None, None]
+        inside = np.hypot(*np.mgrid[-24:24, -24:24]) < radii
+        tones = rng.uniform(0.3, 0.8, (40, 1, 1))
+        return np.float32(inside * (tones + thin_lines * lines))[..., None]
+
+    dark, bright = ([ImageSlices(volume(0, sign), np.arange(40))] for sign in (-0.1, 0.1))
+    alone, told = (OodDetector.fit(dark, 32, others) for others in ((), bright))
+    assert alone.unfamiliarity(volume(1, 0.1)) < 1
+    assert told.unfamiliarity(volume(1, -0.1)) < 1 < told.unfamiliarity(volume(1, 0.1))
+    assert not len(OodDetector.fit(dark, 32, dark).discriminant)
 
 
 def test_the_summary_flags_and_labels_each_file(heads, tmp_path, capsys):

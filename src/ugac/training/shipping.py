@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import cast
 
 import numpy as np
@@ -11,17 +12,20 @@ from torch.optim.swa_utils import update_bn
 from ugac.data.augmentation import flip_axes
 from ugac.data.dataset import Dataset, DomainImages
 from ugac.data.fingerprints import fingerprints
-from ugac.data.normalization import DIRECTIONS, Direction
+from ugac.data.normalization import DIRECTIONS, Direction, Domain
 from ugac.data.sampling import ImageSlices
 from ugac.inference.model_file import Model, ModelCard
 from ugac.inference.ood import OodDetector
-from ugac.io.arrays import Converted, spread
+from ugac.io.arrays import Converted, sample, spread
 from ugac.nets.generator import Generator
 from ugac.training.checks import find_faults
 from ugac.training.config import RunConfig
 from ugac.training.step import TrainStep
+from ugac.utils.errors import UgacError
 
 _MAX_IMAGES = 256
+_MAX_OTHER_IMAGES = 128
+_VALUES_FOR_UNITS = 2**16
 _NORMALIZING_WINDOWS = 32
 
 
@@ -29,7 +33,10 @@ class ModelBuilder:
     def __init__(self, step: TrainStep, dataset: Dataset, config: RunConfig) -> None:
         self._step, self._dataset, self._config = step, dataset, config
         data = config.data
-        fitted = (OodDetector.fit(_scaled(side), data.crop) for side in (dataset.a, dataset.b))
+        fitted = (
+            OodDetector.fit(_scaled(own), data.crop, _as_inputs(other, own.domain))
+            for own, other in ((dataset.a, dataset.b), (dataset.b, dataset.a))
+        )
         self._detectors = {
             name: each for name, each in zip(DIRECTIONS, fitted, strict=True) if each
         }
@@ -83,6 +90,21 @@ def _channels(part: ImageSlices, which: slice) -> ImageSlices:
     return ImageSlices(Converted(part.image, lambda pixels: pixels[..., which]), part.slices)
 
 
+def _some_parts(side: DomainImages, limit: int) -> list[ImageSlices]:
+    parts = side.worth_drawing(side.parts)
+    return [parts[index] for index in spread(len(parts), limit)]
+
+
 def _scaled(side: DomainImages) -> Sequence[ImageSlices]:
-    parts = (side.parts[index] for index in spread(len(side.parts), _MAX_IMAGES))
-    return [ImageSlices(Converted(part.image, side.domain.scale), part.slices) for part in parts]
+    parts = _some_parts(side, _MAX_IMAGES)
+    return [ImageSlices(Converted(image, side.domain.scale), filled) for image, filled in parts]
+
+
+def _as_inputs(side: DomainImages, domain: Domain) -> Sequence[ImageSlices]:
+    """Return images as the other `domain` would scale them, less those that it would refuse."""
+    parts = []
+    for image, filled in _some_parts(side, _MAX_OTHER_IMAGES):
+        with suppress(UgacError):
+            converted = Converted(image, domain.converter(sample(image, _VALUES_FOR_UNITS)))
+            parts.append(ImageSlices(Converted(converted, domain.scale), filled))
+    return parts
