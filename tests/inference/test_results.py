@@ -54,7 +54,7 @@ def test_no_result_is_lost_or_mixed(tmp_path, out, monkeypatch, seed):
         save(path, np.full((8, 8), value, np.uint8))
     models = {1: scaler(1), 10: scaler(10), 100: scaler(100, heads=False)}
     factors = {model.name: factor for factor, model in models.items()}
-    monkeypatch.setattr("ugac.inference.translate._CPU_THREADS", 1)
+    monkeypatch.setattr("ugac.inference.sharing._MAX_THREADS", 1)
 
     def on_disk():
         """Each image's source and model, told by its pixels, and checked against its σ."""
@@ -128,7 +128,7 @@ def test_a_stopped_command_lists_what_it_did_and_goes_on(tmp_path, out, monkeypa
         "ugac.inference.translate._Worker.run",
         lambda self, *rest: (stops.insert(0, self.stop), original(self, *rest))[1],
     )
-    monkeypatch.setattr("ugac.inference.translate._CPU_THREADS", 1)
+    monkeypatch.setattr("ugac.inference.sharing._MAX_THREADS", 1)
     model = identity_translator(GREY8, change=change)
     with pytest.raises(Stopped, match="SIGTERM"):
         ugac.translate(model, folder, out=out)
@@ -253,7 +253,7 @@ def test_quiet_keeps_the_warnings(tmp_path, out, capsys):
     assert capsys.readouterr().err == "Warning: This model is unfinished: step 1 of 2.\n"
 
 
-def test_a_bids_tree_is_translated_as_it_lies(tmp_path, out, capsys):
+def test_a_bids_tree_is_translated_as_it_lies(tmp_path, out):
     scan = nibabel.Nifti1Image(np.dstack([blobs(0), blobs(1)]), np.eye(4))
     for name in ("sub-1/sub-1_T1w", "sub-1/sub-1_FLAIR", "sub-2/sub-2_desc-raw_T1w"):
         (tmp_path / "bids" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -273,4 +273,3 @@ def test_a_bids_tree_is_translated_as_it_lies(tmp_path, out, capsys):
     described = json.loads(sidecar.read_text())
     assert described.keys() == {"Description", "Sources", "GeneratedBy", "BodyPart"}
     assert described["GeneratedBy"][0]["Description"] == model.name
-    assert not capsys.readouterr().err

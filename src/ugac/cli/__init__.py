@@ -1,7 +1,9 @@
 """The `ugac` command: parse, call the Python function, print."""
 
+import atexit
 import codecs
 import ctypes
+import gc
 import io
 import os
 import platform
@@ -46,6 +48,7 @@ app = _App(
 for subject in (training, translating, evaluating, converting):
     app.add_typer(subject.app)
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # From glibc's malloc.h.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
@@ -66,6 +69,9 @@ def main(
     ] = False,
 ) -> None:
     keep_freed_memory()
+    # Searching PyTorch's many objects for garbage takes a fifth of its import, and more at the end.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     if "TORCHELASTIC_RUN_ID" in os.environ and context.invoked_subcommand not in _SHARED:
         with plain_errors():
             raise UgacError(

@@ -100,8 +100,8 @@ def _lgamma(x: Tensor) -> Tensor:
 
 def _probe(domain: Domain, shape: tuple[int, int, int]) -> Pixels:
     """Return N×C×H×W noise in a domain's units."""
-    values = np.random.default_rng(0).random((shape[0], domain.channels, *shape[1:]), np.float32)
-    return (values * domain.span + domain.low).repeat(3 if domain.grey_as_rgb else 1, axis=1)
+    values = np.random.default_rng(0).random((*shape, domain.channels), np.float32)
+    return np.ascontiguousarray(domain.unscale(values).transpose(0, 3, 1, 2))
 
 
 def _largest_difference(data: bytes, translator: Translator, reverse: bool) -> float:

@@ -1,16 +1,24 @@
 """Translating an `Image` into the maps that files get, on the grid of its file."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import median
 
 import numpy as np
 
-from ugac.data.normalization import to_domain
-from ugac.data.resampling import resize_slices
+from ugac.data.conversion import InDomain, to_domain
+from ugac.data.foreground import content
+from ugac.data.normalization import Domain
 from ugac.inference.maps import Maps
+from ugac.inference.sharing import SharedDevice
 from ugac.inference.translator import Translator, as_written, holds_labels
-from ugac.io.arrays import Array, Converted, Pixels, allocate, bands
+from ugac.io.arrays import Array, Converted, Frames, Pixels, allocate, bands
 from ugac.io.image import Image
+
+_GRAIN = 4  # glass is judged by the means of squares of this side, in which noise has faded
+_GLASS_LEVELS = 128  # glass whose colour rounds alike is translated once
+_MIN_GLASS = 0.5  # of the range; a darker background may hide a faint signal
 
 
 @dataclass(frozen=True)
@@ -36,19 +44,63 @@ def translated(
     image: Image,
     *,
     reverse: bool = False,
+    device: SharedDevice | None = None,
     between_tiles: Callable[[], None] = lambda: None,
 ) -> Translation:
     """Return what `translate` writes for an image. `between_tiles` may raise, to end it early."""
     source, target = translator.domains(reverse=reverse)
+    predictor = translator.predictor(reverse=reverse)
+    if _has_glass(image, source):
+        predictor = replace(predictor, blank=partial(_glass_colour, source.background_level))
 
     def convert(maps: Maps[Pixels]) -> Maps[Pixels]:
         between_tiles()
         return as_written(maps, target)
 
-    def on_input_grid(name: str, values: Array) -> Array:
-        return resize_slices(values, image.pixels.shape[1:3], labels=holds_labels(name, target))
+    def maps_of(frame: InDomain) -> Maps[Array]:
+        if device:
+            maps = device.predict(predictor, frame.scaled, convert)
+        else:
+            maps = predictor.predict(frame.scaled, convert, allocate)
+        return maps.apply_named(lambda name, x: frame.back(x, labels=holds_labels(name, target)))
 
-    scaled = Converted(to_domain(image.pixels, source, image.grid, image.modality), source.scale)
-    maps = translator.predictor(reverse=reverse).predict(scaled, convert, allocate)
-    unfamiliarity = translator.unfamiliarity(scaled, reverse=reverse)
-    return Translation(maps.apply_named(on_input_grid), unfamiliarity, image.no_data)
+    each, scores, gain = [], [], None
+    for frame in frames_for(image, source):  # one gain for all keeps a series' curves
+        in_domain = to_domain(frame, source, convert=gain)
+        each.append(maps_of(in_domain))
+        gain = in_domain.convert
+        if (score := translator.unfamiliarity(in_domain.scaled, reverse=reverse)) is not None:
+            scores.append(score)
+    unfamiliarity = median(scores) if scores else None
+    if len(each) > 1:
+        series: Maps[Array] = each[0].apply_named(
+            lambda name, _: Frames([m.present()[name] for m in each])
+        )
+        return Translation(series, unfamiliarity, image.no_data)
+    no_data = None if image.no_data is None else Converted(image.no_data, _in_any_channel)
+    return Translation(each[0], unfamiliarity, no_data)
+
+
+def frames_for(image: Image, domain: Domain) -> list[Image]:
+    """Return a 4-D file's volumes, unless the domain reads them as the channels of one image."""
+    return [image] if image.pixels.shape[3] == domain.channels else image.frames()
+
+
+def _in_any_channel(mask: Pixels) -> Pixels:
+    return np.asarray(mask.any(axis=3, keepdims=True))
+
+
+def _has_glass(image: Image, domain: Domain) -> bool:
+    is_slide = image.pixels.shape[0] == 1 and bool(image.levels > 1 or image.pixel_size_um)
+    return is_slide and bool(domain.background_level.min() > _MIN_GLASS)
+
+
+def _glass_colour(background: Pixels, tile: Pixels) -> Hashable | None:
+    """Return the rounded colour of a 1×H×W×C tile in the networks' range, if it is all glass."""
+    missing = [(0, -size % _GRAIN) for size in tile.shape[1:3]]
+    pixels = np.pad(tile[0], [*missing, (0, 0)], "edge")
+    rows = pixels.reshape(-1, _GRAIN, *pixels.shape[1:]).mean(axis=1)
+    means = np.mean([rows[:, start::_GRAIN] for start in range(_GRAIN)], axis=0)
+    if content(means, background).any():
+        return None
+    return tuple(np.rint(means.mean(axis=(0, 1)) * _GLASS_LEVELS).tolist())

@@ -7,8 +7,12 @@ from itertools import count
 from os.path import abspath, commonpath, realpath
 from pathlib import Path
 
+from ugac.data.layout import Source, is_collection, source_in
+from ugac.data.reading import read_source
 from ugac.inference import bids
-from ugac.io.files import Series, find_images, names_many, relative_name, sort_out
+from ugac.io.files import Series, relative_name, sort_out
+from ugac.io.formats import files_of
+from ugac.io.image import Image
 from ugac.io.paths import without_suffix
 from ugac.io.results import Entry, folded
 from ugac.utils.errors import UgacError
@@ -21,6 +25,7 @@ class Job:
     name: Path  # relative; unique among the jobs
     stem: Path  # `name` without its extension, unless another job would then share it
     parts: tuple[Path, ...] = ()  # the files of a DICOM series
+    further: tuple[tuple[Path, tuple[Path, ...]], ...] = ()  # other inputs, each with its parts
 
     @property
     def real_source(self) -> Path:
@@ -28,24 +33,31 @@ class Job:
 
     def files(self) -> Sequence[Path]:
         """Return all files that bear on the result."""
-        return [*(self.parts or [self.source]), *bids.sidecars_of(self.source)]
+        inputs = (self.source, self.parts), *self.further
+        pixels = [file for path, parts in inputs for file in parts or files_of(path)]
+        return [*pixels, *bids.sidecars_of(self.source)]
+
+    def read(self, level: int = 0) -> Image:
+        """Return the image, with those of further inputs as further channels."""
+        series = dict([(self.source, self.parts), *self.further])
+        further = {self.source: tuple(path for path, _ in self.further)}
+        source = Source(self.source.parent, [self.source], series=series, further=further)
+        return read_source(source, self.source, level)
 
 
 def plan_jobs(inputs: Sequence[Path], display: Display) -> list[Job]:
     """List the inputs' images under names that do not overwrite each other."""
     names: dict[Path, Path] = {}
     series: Series = {}
-    for given in filter(names_many, inputs):
-        found = find_images(given)
-        for path in found.images:
-            for sidecar in bids.sidecars_of(path):
-                found.skipped.pop(sidecar, None)
-        if found.skipped:
-            display.warn(found.skipped_note())
-        names |= {_absolute(path): relative_name(path, found.root) for path in found.images}
+    further: Series = {}
+    for found in map(source_in, filter(is_collection, inputs)):
+        if found.note:
+            display.warn(found.note)
+        names |= {_absolute(path): relative_name(path, found.folder) for path in found.files}
         series |= {_absolute(path): parts for path, parts in found.series.items()}
+        further |= {_absolute(path): others for path, others in found.further.items()}
     # Files that are named outright are all tried, and a shell's *.dcm is a series too.
-    files = [_absolute(path) for path in inputs if not names_many(path)]
+    files = [_absolute(path) for path in inputs if not is_collection(path)]
     joined = sort_out(set(files)).series
     inside = {part for parts in joined.values() for part in parts}
     names |= {
@@ -64,9 +76,11 @@ def plan_jobs(inputs: Sequence[Path], display: Display) -> list[Job]:
         stems = {s: names[s] if folded(stem) in shared else stem for s, stem in stems.items()}
     if clash := _repeated(list(stems.values())):
         raise UgacError(f"two inputs are called {min(clash)}, apart from case. Rename one.")
-    return [
-        Job(source, name, stems[source], series.get(source, ())) for source, name in names.items()
-    ]
+    jobs = []
+    for source, name in names.items():
+        others = tuple((p, series.get(p, ())) for p in map(_absolute, further.get(source, ())))
+        jobs.append(Job(source, name, stems[source], series.get(source, ()), others))
+    return jobs
 
 
 def _absolute(path: Path) -> Path:

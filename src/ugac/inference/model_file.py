@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from ugac.data.normalization import DIRECTIONS, Direction, Domain
 from ugac.inference.ood import OodDetector
@@ -146,6 +147,17 @@ def model_path(model: Path) -> Path:
     return path
 
 
+class _Undrawn(TorchFunctionMode):
+    """Skips the drawing of weights, for which tensors without storage import all of SymPy."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return args[0] if args else (kwargs or {})["tensor"]
+        return func(*args, **kwargs or {})
+
+
 def read_model(path: Path) -> Model:
     tensors, header = read_tensors(path)
     try:
@@ -154,7 +166,7 @@ def read_model(path: Path) -> Model:
             raise TypeError("the header names no generator")
         generators = {}
         # Without storage, so that loading draws no random numbers and trusts no stated size.
-        with torch.device("meta"):
+        with torch.device("meta"), _Undrawn():
             for direction in card.directions:
                 source, target = card.domains(direction)
                 generators[direction] = card.generator.build(

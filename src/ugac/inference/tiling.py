@@ -1,6 +1,7 @@
 """Running a generator over an image or volume of any size, tile by tile, in bounded memory."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product, zip_longest
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ugac.inference.maps import Maps
+from ugac.inference.precision import true_float32
 from ugac.inference.tta import TestTimeAugmentation
 from ugac.inference.uncertainty import Uncertainty
 from ugac.io.arrays import Array, Pixels, Region, Writable, slices
@@ -24,7 +26,7 @@ _SAMPLES_ACROSS = 4
 
 Area = tuple[slice, slice]  # rows and columns
 
-_PIXELS_IN_A_BATCH = 2**18
+PIXELS_IN_A_BATCH = 2**18
 _MAX_HALVINGS = 3
 
 
@@ -105,6 +107,8 @@ class TiledPredictor:
     tile_side: int = TILE_SIDE
     dtype: torch.dtype = torch.float32  # of the generator's layers
     halvings: int = 0  # of the tiles' side, after the device ran out of memory
+    # Tells a picture's tile that shows nothing by a key. Tiles of one key share their maps' values.
+    blank: Callable[[Pixels], Hashable | None] | None = None
 
     def __call__(self, images: Pixels) -> Maps[Pixels]:
         """Return the maps of N×H×W×C images, in memory."""
@@ -162,27 +166,44 @@ class TiledPredictor:
         generator, tiling = self.generator, self.tiling
         depth, height, width, _ = source.shape
         tiles = tiling.tiles(height, width)
-        if len(tiles) > 1:
-            middle, areas = range(depth // 2, depth // 2 + 1), tiling.sample(height, width)
+        if len(tiles) == 1:
+            yield from self._tile(generator, source, tiles[0])
+            return
+        middle, areas = range(depth // 2, depth // 2 + 1), tiling.sample(height, width)
+        with true_float32:
             generator = generator.for_tiles(
                 lambda: torch.cat([self._read(source, middle, area) for area in areas])
             )
-        for read, keep, place in tiles:
-            rows, columns = read
-            if len(tiles) > 1:
-                padded = tiling.padded_size(height), tiling.padded_size(width)
-                generator.place_tile((rows.start, columns.start), padded)
-            pixels = (rows.stop - rows.start) * (columns.stop - columns.start)
-            count = max(_PIXELS_IN_A_BATCH // 4**self.halvings // pixels, 1)
-            stretches = [range(depth)[start : start + count] for start in range(0, depth, count)]
+        blanks: dict[Hashable, Maps[Pixels]] = {}
+        for tile in tiles:
+            region, size = (slice(0, depth), *tile.place), _size(tile.place)
+            key = self.blank(source[region]) if self.blank else None
+            if key in blanks:
+                yield region, blanks[key].apply(partial(_repeated, size=size))
+                continue
+            corner = tile.read[0].start, tile.read[1].start
+            generator.place_tile(corner, (tiling.padded_size(height), tiling.padded_size(width)))
+            for region, maps in self._tile(generator, source, tile):
+                # In a whole tile, most pixels lie beyond the reach of its neighbours.
+                if key is not None and size == _size(tiles[0].place):
+                    blanks[key] = maps.apply(lambda x: np.median(x, axis=(1, 2), keepdims=True))
+                yield region, maps
 
-            # One batch ahead, since a slice's neighbours vote on it.
-            before, current = None, self._run(generator, source, stretches[0], read)
-            for stretch, following in zip_longest(stretches, stretches[1:]):
-                after = self._run(generator, source, following, read) if following else None
+    def _tile(
+        self, generator: Generator, source: Array, tile: Tile
+    ) -> Iterator[tuple[Region, Maps[Pixels]]]:
+        (read, keep, place), depth = tile, source.shape[0]
+        count = max(PIXELS_IN_A_BATCH // 4**self.halvings // math.prod(_size(read)), 1)
+        stretches = [range(depth)[start : start + count] for start in range(0, depth, count)]
+
+        # One batch ahead, since a slice's neighbours vote on it.
+        before, current = None, self._run(generator, source, stretches[0], read)
+        for stretch, following in zip_longest(stretches, stretches[1:]):
+            after = self._run(generator, source, following, read) if following else None
+            with true_float32:
                 maps = self._finish(before, current, after).apply(partial(_to_host, keep=keep))
-                yield (slice(stretch.start, stretch.stop), *place), maps
-                before, current = current, after or current
+            yield (slice(stretch.start, stretch.stop), *place), maps
+            before, current = current, after or current
 
     def _read(self, source: Array, stretch: range, area: Area) -> Tensor:
         """Return an N×planes×H×W slab for each slice of a stretch, on the generator's device."""
@@ -196,7 +217,8 @@ class TiledPredictor:
 
     def _run(self, generator: Generator, source: Array, stretch: range, area: Area) -> _Batch:
         slabs = self._read(source, stretch, area)
-        with torch.autocast(slabs.device.type, torch.bfloat16, self.dtype != torch.float32):
+        mixed = self.dtype != torch.float32
+        with true_float32, torch.autocast(slabs.device.type, torch.bfloat16, mixed):
             return _Batch(slabs, self.forward(generator, slabs, (area[0].start, area[1].start)))
 
     def _finish(self, before: _Batch | None, batch: _Batch, after: _Batch | None) -> Maps[Tensor]:
@@ -209,6 +231,14 @@ class TiledPredictor:
         if not torch.stack([values.sum() for values in maps.present().values()]).isfinite().all():
             raise UgacError("gives a non-finite translation. Check its units and the model.")
         return self.uncertainty(source, maps) if self.uncertainty else maps
+
+
+def _size(area: Area) -> tuple[int, ...]:
+    return tuple(span.stop - span.start for span in area)
+
+
+def _repeated(pixel: Pixels, size: tuple[int, ...]) -> Pixels:
+    return np.broadcast_to(pixel, (1, *size, pixel.shape[3]))
 
 
 def _to_host(values: Tensor, keep: Area) -> Pixels:

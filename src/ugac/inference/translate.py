@@ -1,34 +1,38 @@
 """`ugac.translate`: from files and folders to their translations."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from os.path import realpath
 from pathlib import Path
-from threading import Event
+from threading import Event, Semaphore
 from typing import NamedTuple
+
+import torch
 
 from ugac.data.normalization import DIRECTIONS
 from ugac.inference import bids
 from ugac.inference.images import Translation, translated
 from ugac.inference.jobs import Job, place_jobs, plan_jobs
 from ugac.inference.ood import is_flagged
+from ugac.inference.sharing import SharedDevice
 from ugac.inference.translator import Translator, load
 from ugac.io.arrays import frames_of
-from ugac.io.files import read_image
 from ugac.io.image import SOFTWARE, Content, Image, Output
 from ugac.io.paths import AnyPath, as_path, as_paths
 from ugac.io.results import MAP_FOLDERS, Entry, Fingerprint, ResultFolder, folded, staging, stored
 from ugac.io.summary import BOUNDS, IMAGES, SIGMA, SUMMARY, Outcome
 from ugac.utils.devices import pick_device
-from ugac.utils.distributed import SINGLE, init_distributed
+from ugac.utils.distributed import SINGLE, Ranks, init_distributed
 from ugac.utils.errors import UgacError, listing
 from ugac.utils.progress import Display, plural
 from ugac.utils.signals import unwinding
 
-_CPU_THREADS = 2
-_GPU_THREADS = 6  # a GPU outruns several readers
+_QUEUED = 1024
+_LARGE_BYTES = 2**22
+_LARGE_AT_ONCE = 3  # one is read, one translated and one written; more would only fill the disk
 
 
 class _Task(NamedTuple):
@@ -51,7 +55,7 @@ def translate(
     level: int = 0,
     passes: int | None = None,
     precision: str | None = None,
-    device: str = "auto",
+    device: str | torch.device = "auto",
     distributed: bool = False,
     quiet: bool = False,
 ) -> list[Outcome]:
@@ -67,13 +71,28 @@ def translate(
     ranks = init_distributed(torch_device) if distributed else SINGLE
     display = Display(quiet, silent=not ranks.is_rank0)
     translator = load(model, device=device, passes=passes, precision=precision)
+    plan = partial(plan_jobs, paths, display)
+    return translate_jobs(translator, plan, folder, display, reverse, level, ranks)
+
+
+def translate_jobs(
+    translator: Translator,
+    plan: Callable[[], Sequence[Job]],
+    folder: Path,
+    display: Display,
+    reverse: bool,
+    level: int = 0,
+    ranks: Ranks = SINGLE,
+) -> list[Outcome]:
+    """Do `translate` for the jobs of `plan`, which only rank 0 calls."""
     translator.domains(reverse=reverse)  # a one-way model refuses before anything is written
-    worker = _Worker(translator, translator.name, folder, reverse, level)
+    device = SharedDevice(translator.device)
+    worker = _Worker(translator, translator.name, folder, reverse, level, device)
     results: ResultFolder | None = None  # rank 0 holds the lock and writes the summary
 
     def prepare() -> list[_Task]:
         nonlocal results
-        jobs = plan_jobs(paths, display)
+        jobs = plan()
         _require_outside(jobs, folder)
         results = stack.enter_context(ResultFolder.open(folder))
         return _tasks(jobs, results, translator, reverse, display)
@@ -118,7 +137,7 @@ def _tasks(
         )
     if any(outcome.direction == DIRECTIONS[not reverse] for outcome in outcomes):
         raise UgacError(f"{folder}: holds translations the other way. Choose another --out.")
-    target = getattr(translator.domains(reverse=reverse)[1], "name", "")
+    target = translator.domains(reverse=reverse)[1].name
     placed = place_jobs(jobs, entries, folder, target)
     if moved := [(a.name, b.name) for a, b in zip(jobs, placed, strict=True) if a.name != b.name]:
         display.warn(
@@ -139,7 +158,9 @@ class _Worker:
     folder: Path
     reverse: bool
     level: int
+    device: SharedDevice
     stop: Event = field(default_factory=Event)
+    room: Semaphore = field(default_factory=lambda: Semaphore(_LARGE_AT_ONCE))  # for large files
 
     def run(
         self, tasks: Sequence[_Task], note: Callable[[Outcome], None], display: Display
@@ -151,10 +172,9 @@ class _Worker:
             return done
 
         # Signals reach only the main thread, so none comes between a result's files and its row.
-        threads = _CPU_THREADS if self.translator.device.type == "cpu" else _GPU_THREADS
-        with display.bar("Translating", len(tasks)) as advance, ThreadPoolExecutor(threads) as pool:
+        with display.bar("Translating", len(tasks)) as advance, self.device.pool() as pool:
             try:
-                return list(pool.map(work, tasks, buffersize=64 * threads))
+                return list(pool.map(work, tasks, buffersize=_QUEUED))
             finally:
                 self.stop.set()
 
@@ -166,7 +186,9 @@ class _Worker:
         self._check_stop()
         job, earlier = task
         try:
-            return self._update(job, earlier)
+            with self.room if _is_large(job) else nullcontext():
+                self._check_stop()
+                return self._update(job, earlier)
         except UgacError as error:
             cause = str(error)
         except MemoryError:
@@ -193,8 +215,14 @@ class _Worker:
                 entry.write(self.folder)
             return _Done(outcome, entry.warnings, kept=True)
 
-        image = read_image(job.source, job.parts, self.level)
-        result = translated(translator, image, reverse=self.reverse, between_tiles=self._check_stop)
+        image = job.read(self.level)
+        result = translated(
+            translator,
+            image,
+            reverse=self.reverse,
+            device=self.device,
+            between_tiles=self._check_stop,
+        )
         outcome = Outcome(
             job.name.as_posix(),
             mean_sigma=result.mean_sigma(),
@@ -223,6 +251,10 @@ class _Worker:
                 stem, series = stage / folder / job.stem, len(frames_of(values)) > 1
                 image.writer.write(stem, values, output)
                 bids.write_sidecar(stem, job.source, output, series=series)
+
+
+def _is_large(job: Job) -> bool:
+    return sum(file.stat().st_size for file in job.files() if file.is_file()) > _LARGE_BYTES
 
 
 def _report(

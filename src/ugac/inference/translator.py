@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ugac.data.normalization import DIRECTIONS, Direction, Domain, to_domain
+from ugac.data.conversion import array_to_domain
+from ugac.data.normalization import DIRECTIONS, Direction, Domain
 from ugac.inference.maps import IMAGE_MAPS, Maps
 from ugac.inference.model_file import (
     Model,
@@ -22,7 +23,7 @@ from ugac.inference.ood import OodDetector, is_flagged
 from ugac.inference.tiling import TiledPredictor
 from ugac.inference.uncertainty import ErrorModel, Uncertainty
 from ugac.io.arrays import Array, Converted, Pixels
-from ugac.io.image import MAX_PIXELS, check_finite, check_size
+from ugac.io.image import MAX_PIXELS, check_size
 from ugac.io.paths import AnyPath, as_path
 from ugac.utils.devices import pick_device
 from ugac.utils.errors import UgacError
@@ -40,7 +41,8 @@ class Prediction:
     `upper`: the ends of a `calibrated` model's intervals. `sigma` is the best estimate of each
     pixel's error, as a standard deviation. Among its sources are the deviations `epistemic`,
     between several passes, and `aleatoric`, of a generalized Gaussian with scale `alpha` and
-    unitless shape `beta`. An input is `flagged` if its `unfamiliarity` exceeds one.
+    unitless shape `beta`. An input is `flagged` if its `unfamiliarity` exceeds one. Where the
+    input is NaN, infinite or masked, it counts as background, and all maps are NaN.
     """
 
     image: Pixels
@@ -68,7 +70,7 @@ class Translator:
     def __init__(
         self,
         model: Model,
-        device: str = "auto",
+        device: str | torch.device = "auto",
         passes: int | None = None,
         precision: str = "float32",
     ) -> None:
@@ -76,6 +78,8 @@ class Translator:
             raise UgacError(f"precision cannot be {precision!r}. Use {' or '.join(_PRECISIONS)}.")
         self.precision = precision
         self.device = pick_device(device)
+        if self.device.type == "cuda" and self.device.index is None:  # each thread has its default
+            self.device = torch.device("cuda", torch.cuda.current_device())
         self.tta = model.card.tta(passes)
         self.model = replace(
             model,
@@ -171,10 +175,12 @@ class Translator:
             )
         try:
             check_size(pixels.shape, MAX_PIXELS)
-            check_finite(pixels)
-            scaled = Converted(to_domain(pixels, source), source.scale)
+            scaled = Converted(array_to_domain(pixels, source), source.scale)
         except UgacError as error:
             raise UgacError(f"the input {error}") from error
+        no_data = ~np.isfinite(pixels).all(axis=3) if pixels.dtype.kind == "f" else False
+        if np.all(no_data):
+            raise UgacError("the input holds only NaN or infinite values. Give one with data.")
 
         def known(maps: Maps[Pixels]) -> Maps[Pixels]:
             epistemic = maps.epistemic if self.tta.passes > 1 else None
@@ -182,6 +188,7 @@ class Translator:
             return _in_units(replace(maps, epistemic=epistemic, aleatoric=aleatoric), target)
 
         def shaped_like_input(name: str, values: Pixels) -> Pixels:
+            values[no_data] = np.nan
             values = values if volume else values[0]
             has_channels = values.shape[-1] > 1 or (keep_axis and name in IMAGE_MAPS)
             return values if has_channels else values[..., 0]
@@ -216,6 +223,8 @@ class Translator:
 def as_array(values: ArrayLike) -> Pixels:
     if isinstance(values, torch.Tensor):
         values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return np.asarray(values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan))
     try:
         return np.asarray(values)
     except ValueError as error:
@@ -247,7 +256,7 @@ def _in_units(maps: Maps[Pixels], target: Domain) -> Maps[Pixels]:
 def load(
     model: Translator | AnyPath,
     *,
-    device: str = "auto",
+    device: str | torch.device = "auto",
     passes: int | None = None,
     precision: str | None = None,
 ) -> Translator:
@@ -261,4 +270,4 @@ def load(
             read_model(model_path(as_path(model))), device, passes, precision or "float32"
         )
     passes = model.tta.passes if passes is None else passes
-    return Translator(model.model, model.device.type, passes, precision or model.precision)
+    return Translator(model.model, model.device, passes, precision or model.precision)

@@ -16,6 +16,7 @@ from typing import BinaryIO
 from ugac.utils.errors import UgacError
 
 PARTIAL_SUFFIX = ".partial"
+LOCK = ".lock"
 _STAGE_PREFIX = ".ugac-stage-"
 _NEW, _OLD, _FIRST = "new", "old", "first.json"  # within a stage
 
@@ -147,7 +148,7 @@ def claimed(
 
     mark = marker(folder, command)
     require_own([folder / name for name in outputs], command, marked=ours or mark.exists())
-    lock = FileLock(folder / ".lock", timeout=0)
+    lock = FileLock(folder / LOCK, timeout=0)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:

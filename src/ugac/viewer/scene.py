@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ugac.data.normalization import to_domain
+from ugac.data.conversion import in_plane, to_domain
 from ugac.data.perturbations import PERTURBATIONS, perturb
 from ugac.data.resampling import resize
+from ugac.inference.images import frames_for
 from ugac.inference.maps import Maps
 from ugac.inference.model_file import ModelCard
 from ugac.inference.ood import is_flagged
 from ugac.inference.tiling import Area
 from ugac.inference.translator import Translator, as_written, holds_labels
-from ugac.io.arrays import Converted, Pixels, sample, slices
+from ugac.io.arrays import Pixels, sample, slices
 from ugac.io.image import Image
 from ugac.io.sheet import displayed, heat
 
@@ -53,23 +54,23 @@ class Frame:
 
 class Scene:
     def __init__(self, translator: Translator, image: Image, *, reverse: bool) -> None:
-        self.image = image
         self.source, self.target = source, target = translator.domains(reverse=reverse)
+        self.image = image = in_plane(frames_for(image, source)[0], source)
         self._predictor, self._context = translator.predictor(reverse=reverse), translator.context
         # Converted whole, since a slice does not tell its volume's brightness.
-        in_domain = to_domain(image.pixels, source, image.grid, image.modality)
-        self._scaled = Converted(in_domain, source.scale)
+        in_domain = to_domain(image, source)
+        self._scaled = in_domain.scaled
         self._detector = detector = translator.ood_detector(reverse=reverse)
         self._unfamiliarity = detector.unfamiliarity(self._scaled) if detector else None
         self._undamaged: tuple[Viewport, Frame] | None = None
 
         values = sample(image.pixels)
         peak = float(values.max())
-        gain = float(source.converter(values)(values).max()) / peak if peak > 0 else 1.0
+        gain = float(in_domain.convert(values).max()) / peak if peak > 0 else 1.0
         self.input_range = source.low / gain, source.high / gain  # in this file's units
 
         _, height, width, channels = image.pixels.shape
-        self._ratios = in_domain.shape[1] / height, in_domain.shape[2] / width
+        self._ratios = self._scaled.shape[1] / height, self._scaled.shape[2] / width
         side = WINDOW_SIDE * math.sqrt(3 / max(3, channels, source.channels, target.channels))
         down, across = (int(side / max(ratio, 1)) for ratio in self._ratios)
         self.window = min(height, down), min(width, across)

@@ -8,10 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
 
+from ugac.data.layout import is_collection
 from ugac.inference.jobs import Job, plan_jobs
-from ugac.inference.translate import translate
+from ugac.inference.translate import translate_jobs
 from ugac.inference.translator import Translator
-from ugac.io.files import read_image
+from ugac.io.outputs import LOCK, marker
 from ugac.utils.errors import UgacError, about
 from ugac.utils.progress import Display
 from ugac.viewer.scene import Scene
@@ -36,7 +37,7 @@ class FileList:
     def add(self, inputs: Sequence[Path]) -> int:
         """List the images that `translate` would find, and return the index of the first."""
         for path in inputs:
-            if not path.exists():
+            if not (path.exists() or is_collection(path)):
                 raise UgacError(f"{path}: does not exist. Check the path.")
         first = len(self.jobs)
         if inputs:
@@ -101,8 +102,7 @@ class Session:
             try:
                 if (job, reverse) not in self._open:
                     self._open.clear()
-                    image = read_image(job.source, job.parts)
-                    self._open[job, reverse] = Scene(self.translator, image, reverse=reverse)
+                    self._open[job, reverse] = Scene(self.translator, job.read(), reverse=reverse)
                 yield self._open[job, reverse]
             except MemoryError as error:
                 raise UgacError("does not fit in memory. Split the image.") from error
@@ -113,7 +113,9 @@ class Session:
             if (job, reverse) not in self._archives:
                 stem = self._folder / f"result-{len(self._archives)}"
                 with TemporaryDirectory(dir=self._folder) as out:
-                    inputs = job.parts or job.source
-                    translate(self.translator, inputs, out=out, reverse=reverse, quiet=True)
+                    silent = Display(silent=True)
+                    translate_jobs(self.translator, lambda: [job], Path(out), silent, reverse)
+                    shutil.rmtree(marker(Path(out), "translate"))
+                    Path(out, LOCK).unlink(missing_ok=True)
                     self._archives[job, reverse] = Path(shutil.make_archive(str(stem), "zip", out))
             return self._archives[job, reverse]
