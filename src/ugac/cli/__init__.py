@@ -69,9 +69,10 @@ def main(
     ] = False,
 ) -> None:
     keep_freed_memory()
-    # Searching PyTorch's many objects for garbage takes a fifth of its import, and more at the end.
+    # Searching PyTorch's many objects for garbage takes a fifth of the time of importing it.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    if context.invoked_subcommand == "translate":  # Triton, which others load, would report leaks
+        atexit.register(gc.freeze)
     if "TORCHELASTIC_RUN_ID" in os.environ and context.invoked_subcommand not in _SHARED:
         with plain_errors():
             raise UgacError(

@@ -244,13 +244,4 @@ def __getattr__(name: str) -> Any:
         from ugac.data.fitting import fit_domain
 
         return fit_domain
-    if name != "to_domain":
-        raise AttributeError(name)
-    from ugac.data.conversion import to_domain
-    from ugac.io.image import Image
-
-    def old(pixels: Any, domain: Domain, grid: Any = None, modality: Any = None) -> Any:
-        image = Image(pixels, "", None, grid, modality)  # type: ignore[arg-type]
-        return to_domain(image, domain.model_copy(update={"plane": None})).pixels
-
-    return old
+    raise AttributeError(name)

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Lock
+from typing import Any
 
 import numpy as np
 import torch
@@ -55,7 +56,7 @@ class SharedDevice:
         predictor: TiledPredictor,
         scaled: Array,
         convert: Callable[[Maps[Pixels]], Maps[Pixels]],
-    ) -> Maps[Array]:
+    ) -> Maps[Any]:
         """Do `predictor.predict` from a thread of the `pool`."""
         depth, height, width, _ = scaled.shape
         pixels = height * width
