@@ -21,6 +21,7 @@ from pydicom.data import get_testdata_file
 import ugac
 from ugac import UgacError
 from ugac.data.normalization import Domain
+from ugac.inference.translate import _Worker
 from ugac.io.results import translations_in
 from ugac.utils.errors import Stopped
 
@@ -123,7 +124,7 @@ def test_a_stopped_command_lists_what_it_did_and_goes_on(tmp_path, out, monkeypa
         return x
 
     stops = [threading.Event()]
-    original = ugac.inference.translate._Worker.run
+    original = _Worker.run
     monkeypatch.setattr(
         "ugac.inference.translate._Worker.run",
         lambda self, *rest: (stops.insert(0, self.stop), original(self, *rest))[1],
