@@ -72,7 +72,7 @@ def test_strays_are_skipped_and_a_looping_link_is_named():
     Path("study/sub-1/up").symlink_to("..")
     Path("study/loop.png").symlink_to("loop.png")
     Path("study/round").symlink_to("round")
-    for stray in ("._A.png", "notes.txt", "light.hdr"):
+    for stray in ("._A.png", "notes.txt", "light.hdr", "sub-1/anat/T1w.json"):
         Path("study", stray).write_text("BMI of P1 12")
     found = find_images(Path("study"))
     assert (len(found.images), len(found.skipped)) == (5, 4)

@@ -132,6 +132,23 @@ def test_a_fluorescence_slide_keeps_its_channels(tmp_path):
     image.writer.write(tmp_path / "out", image.pixels, Output())
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "out.tif"), values, strict=True)
     assert tifffile.imread(tmp_path / "out.tif", level=1).shape == (3, 75, 130)
+    image.writer.write(tmp_path / "stained", PINK[None], Output())
+    np.testing.assert_array_equal(in_openslide(tmp_path / "stained.tif")[..., :3], PINK)
+
+
+@pytest.mark.parametrize("compression", ["jpeg", 33005])
+@pytest.mark.parametrize("skipped", [0, 256, 5000])
+def test_lossy_glass_stays_even_up_to_the_rim(tmp_path, compression, skipped):
+    glass = np.full((1, 259, 4131, 3), (240, 235, 245), np.uint8)
+    no_data = np.broadcast_to(np.arange(4131)[:, None] < skipped, (1, 259, 4131, 1))
+    writer = read_image(svs(tmp_path / "in.svs", compression)).writer
+    writer.write(tmp_path / "out", glass, Output(no_data=no_data))
+    image = read_image(tmp_path / "out.tif")
+    assert (image.levels, skipped == 0 or (image.no_data == no_data).all()) == (4, True)
+    assert np.abs(image.pixels - np.int16(glass))[~no_data[..., 0]].max(initial=0) <= 2
+    np.testing.assert_array_equal(
+        in_openslide(tmp_path / "out.tif")[..., 3] == 0, no_data[0, ..., 0]
+    )
 
 
 @pytest.mark.parametrize("source", [svs, generic, ome, philips])

@@ -14,11 +14,12 @@ from ugac.io.arrays import MAX_IN_MEMORY, byte_count, in_memory
 from ugac.io.formats import decode, files_of, kind_of
 from ugac.io.image import Image
 from ugac.io.no_data import split_nan
-from ugac.io.paths import FORMATS
+from ugac.io.paths import FORMATS, with_suffix, without_suffix
 from ugac.io.summary import BOUNDS, IMAGES, SIGMA, holds_translations
 from ugac.utils.errors import UgacError, listing, unreadable
 
 _WILDCARD = re.compile(r"[*?[]")
+_SIDECARS = (".json", ".bval", ".bvec")
 _LISTS = (".txt", ".lst", ".list")
 
 Series = dict[Path, tuple[Path, ...]]  # the files of each DICOM volume, by the volume's name
@@ -62,7 +63,7 @@ class Listing:
 def sort_out(files: Iterable[Path]) -> Listing:
     """Tell images from stray files, and join DICOM slices into their series."""
     images, dicom, skipped = [], [], {}
-    listed = set(files)
+    listed, further = set(files), {}
     for path in sorted(listed):
         if path.name.startswith("."):
             skipped[path] = "hidden file(s)"
@@ -70,10 +71,13 @@ def sort_out(files: Iterable[Path]) -> Listing:
             skipped[path] = "file(s) of another format"
         elif kind == "dicom":
             dicom.append(path)
-        elif (first := files_of(path)[0]) != path and first in listed:
-            skipped[path] = "further file(s) of an image"
-        else:
+        elif (own := files_of(path))[0] == path or own[0] not in listed:
             images.append(path)
+            further[path] = own
+    for image in images:  # what belongs to an image is not lost by being skipped
+        sidecars = (with_suffix(without_suffix(image), suffix) for suffix in _SIDECARS)
+        for path in (*sidecars, *further[image]):
+            skipped.pop(path, None)
     if not dicom:
         return Listing(images, {}, skipped)
     from ugac.io.dicom.series import group

@@ -5,11 +5,14 @@ take the pages that the OME-XML names, with their levels in SubIFDs. So one file
 σ is stored as floats for the second kind, behind an 8-bit rendering for the first.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import imagecodecs
 import numpy as np
 import tifffile
 from tifffile import COMPRESSION, FILETYPE
@@ -27,14 +30,19 @@ from ugac.io.tiff.writer import (
     plane_order,
     tiles,
 )
+from ugac.io.volumes import is_rgb
 
 _SHRINK = 4  # from one level to the next
 _MAX_SIDE_OF_LAST_LEVEL = 256
-_JPEG = {"compression": "jpeg", "compressionargs": {"level": 90}}
-# OpenSlide reads JPEG 2000 only under Aperio's two codes. The level is a PSNR.
-_WAVELET = {"level": 50, "reversible": False}
-_APERIO_RGB = {"compression": 33005, "compressionargs": _WAVELET}
-_APERIO_YCBCR = {"compression": 33003, "compressionargs": _WAVELET | {"mct": False}}
+# OpenSlide reads JPEG 2000 only under Aperio's two codes.
+_APERIO_RGB, _APERIO_YCBCR = COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.APERIO_JP2000_YCBC
+_jpeg_2000 = partial(imagecodecs.jpeg2k_encode, level=50, reversible=False, codecformat="j2k")  # dB
+# Encoded here, since tifffile cannot leave out the first of the tiles that it encodes.
+_LOSSY: dict[int, Callable[[Pixels], Any]] = {
+    COMPRESSION.JPEG: partial(imagecodecs.jpeg8_encode, level=90, subsampling="420"),
+    _APERIO_RGB: _jpeg_2000,
+    _APERIO_YCBCR: lambda tile: _jpeg_2000(to_ycbcr(tile), mct=False),
+}
 _LOSSLESS = COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.ZSTD
 
 
@@ -51,14 +59,15 @@ class SlideWriter(Writer):
 
     def write(self, stem: Path, pixels: Array, output: Output) -> None:
         levels = list(_pyramid(pixels, output.no_data))
-        viewable = is_picture(pixels) and plane_order(self.plain.sizes(pixels)) is None
-        compression = self._compression(pixels, output, viewable)
+        plain = replace(self.plain, planes={}) if is_rgb(pixels) else self.plain
+        viewable = is_picture(pixels) and plane_order(plain.sizes(pixels)) is None
+        compression = self._compression(pixels, output)
         big = 3 * byte_count(pixels.shape, pixels.dtype) > MAX_CLASSIC_BYTES
         with (
             replacing(self.plain.path(stem, output)) as file,
             tifffile.TiffWriter(file, bigtiff=big, ome=False) as tiff,
         ):
-            pages = _Pages(tiff, self.plain, output, compression)
+            pages = _Pages(tiff, plain, output, compression)
             if output.is_sigma:
                 white = extremes(pixels)[1] or 1
                 note = f"The first pages render it in 8 bits, with 255 for {white:.6g}."
@@ -74,16 +83,16 @@ class SlideWriter(Writer):
                 for level in levels[1:] if viewable else ():
                     pages.write(level)
 
-    def _compression(self, pixels: Array, output: Output, viewable: bool) -> dict[str, Any]:
+    def _compression(self, pixels: Array, output: Output) -> int:
         """Keep the source's, if OpenSlide reads it. Only a colour translation may lose by it."""
         own = self.plain.compression
-        colours = viewable and (pixels.shape[3], pixels.dtype.name) == (3, "uint8")
-        if colours and output.content == "translation" and self._lacks_whole_tiles(output.no_data):
+        may_lose = is_rgb(pixels) and output.content == "translation"
+        if may_lose and self._lacks_whole_tiles(output.no_data):
             if own == COMPRESSION.JPEG:
-                return _JPEG
+                return own
             if own in JPEG_2000:
                 return _APERIO_YCBCR if self.ycbcr else _APERIO_RGB
-        return {"compression": own} if own in _LOSSLESS else DEFLATE
+        return own if own in _LOSSLESS else COMPRESSION.ADOBE_DEFLATE
 
     def _lacks_whole_tiles(self, no_data: Array | None) -> bool:
         """Tell whether leaving tiles out marks all that is missing; lossy tiles have no opacity."""
@@ -96,7 +105,7 @@ class _Pages:
     tiff: tifffile.TiffWriter
     plain: TiffWriter
     output: Output
-    compression: dict[str, Any]
+    compression: int
 
     def write_for_openslide(self, levels: Sequence[_Level], description: str) -> None:
         self.write(levels[0], description=description)
@@ -120,16 +129,17 @@ class _Pages:
 
     def write(self, level: _Level, **more: Any) -> None:
         pixels, alpha = self._marked(level)
-        if self.compression is _APERIO_YCBCR:
-            pixels = Converted(pixels, to_ycbcr)
         sizes, sides = self.plain.sizes(pixels), self.plain.tile_sides
-        options = page_options(sizes, pixels.dtype, self.output, alpha=alpha) | self.compression
+        options = page_options(sizes, pixels.dtype, self.output, alpha=alpha)
+        is_deflate = self.compression == COMPRESSION.ADOBE_DEFLATE
+        options |= DEFLATE if is_deflate else {"compression": self.compression}
         options |= self.plain.scale.options(level.shrink)
         options["subfiletype"] = FILETYPE.REDUCEDIMAGE if level.shrink > 1 else 0
-        pieces: Iterator[Pixels | None] = tiles(pixels, plane_order(sizes), sides)
-        if level.no_data is not None and self._is_lossy:
-            both = zip(pieces, tiles(level.no_data, None, sides), strict=True)
-            pieces = (None if mask.all() else piece for piece, mask in both)
+        pieces = (
+            self._lossy_tiles(pixels, level.no_data)
+            if self.compression in _LOSSY
+            else tiles(pixels, plane_order(sizes), sides)
+        )
         self.tiff.write(pieces, tile=sides, metadata=None, buffersize=2**22, **options | more)
 
     def ome_xml(self, level: _Level, first_page: int = 0, note: str = "") -> str:
@@ -152,13 +162,18 @@ class _Pages:
         xml = ome.tostring(declaration=True).replace('IFD="0"', f'IFD="{first_page}"')
         return xml.encode("ascii", "xmlcharrefreplace").decode()
 
-    @property
-    def _is_lossy(self) -> bool:
-        return self.compression in (_JPEG, _APERIO_RGB, _APERIO_YCBCR)
+    def _lossy_tiles(self, pixels: Array, no_data: Array | None) -> Iterator[bytes]:
+        """Leave out tiles without data. Extend those at the rim by their edge; black would ring."""
+        height, width = sides = self.plain.tile_sides
+        encode = _LOSSY[self.compression]
+        masks = repeat(np.zeros(1, bool)) if no_data is None else tiles(no_data, None, sides)
+        for tile, mask in zip(tiles(pixels, None, sides), masks, strict=False):
+            lacking = (0, height - tile.shape[0]), (0, width - tile.shape[1]), (0, 0)
+            yield b"" if mask.all() else bytes(encode(np.pad(tile, lacking, mode="edge")))
 
     def _marked(self, level: _Level) -> tuple[Array, bool]:
         """Return a level's pixels as they are stored, and whether their last channel is opacity."""
-        if level.no_data is None or self._is_lossy:
+        if level.no_data is None or self.compression in _LOSSY:
             return level.pixels, False
         return self.plain.marked(level.pixels, level.no_data)
 
@@ -175,7 +190,7 @@ def _pyramid(pixels: Array, no_data: Array | None) -> Iterator[_Level]:
 
 
 def _reduced(array: Array) -> Array:
-    """Return the mean of each square of pixels; of a mask, its majority."""
+    """Return the mean of each square of pixels; of a mask, where all of it is set."""
     _, height, width, channels = array.shape
     small = allocate((1, height // _SHRINK, width // _SHRINK, channels), array.dtype)
     # As many channels as a square has values, so that the blocks that are read stay bounded.
@@ -184,7 +199,9 @@ def _reduced(array: Array) -> Array:
         block = array[z, rows, columns].reshape(1, y.stop - y.start, _SHRINK, -1, channels)
         block = block.sum(axis=2, dtype=np.result_type(array.dtype, np.float32))
         mean = np.mean([block[:, :, start::_SHRINK] for start in range(_SHRINK)], axis=0) / _SHRINK
-        small[z, y, x] = mean if array.dtype.kind == "f" else np.rint(mean)
+        if array.dtype.kind != "f":
+            mean = mean == 1 if array.dtype == bool else np.rint(mean)
+        small[z, y, x] = mean
     return small
 
 
