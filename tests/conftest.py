@@ -95,5 +95,4 @@ def either_storage(request):
 def empty_charts(request, monkeypatch):
     """Drawing a report's charts takes several times as long as scoring."""
     if not request.node.get_closest_marker("charts"):
-        for name in ("over_gaussian_noise", "over_all_damage", "of_sigma"):
-            monkeypatch.setattr(f"ugac.evaluation.report.charts.{name}", lambda *_: b"<svg/>")
+        monkeypatch.setattr("ugac.evaluation.report.charts.svg", lambda *_: b"<svg/>")

@@ -102,7 +102,7 @@ def test_any_function_is_evaluated_like_the_same_model(tmp_path):
     assert metrics["clean"]["psnr"] == pytest.approx(expected["clean"]["psnr"], abs=0.01)
     for kind, scores in expected["robustness"].items():
         assert metrics["robustness"][kind]["amse"] == pytest.approx(scores["amse"], rel=1e-3)
-    with pytest.raises(UgacError, match=r"0\.png: the function returned shape \(31, 32, 1\)"):
+    with pytest.raises(UgacError, match=r"0\.png: the function returned .* \(31, 32\)"):
         ugac.evaluate(lambda image: image[1:], *folders, **options)
 
 

@@ -18,7 +18,7 @@ from ugac import UgacError
 from ugac.benchmarking.data import resized
 from ugac.data.perturbations import PERTURBATIONS
 from ugac.evaluation.report import verdict
-from ugac.evaluation.scores import MethodScores, Scores
+from ugac.evaluation.scores import MethodScores, Scores, all_levels, ranked_under_damage
 from ugac.training.loader import BatchLoader
 from ugac.utils.errors import Stopped
 from ugac.utils.progress import Display
@@ -227,7 +227,7 @@ def test_one_failing_method_does_not_stop_the_rest(data, run):
         ({"settings": {"seed": 1}}, "Use --methods, --seeds"),
         ({"settings": {"data.batch": 1}}, "distancegan compares"),
         ({"palette": "facade"}, "no palette 'facade'"),
-        ({"search": 2}, "too few held-out images"),
+        ({"search": 2}, "too few held-out subjects"),
         ({"preset": "mri"}, "preset cannot be"),
     ],
 )
@@ -237,51 +237,68 @@ def test_a_mistake_is_refused_before_any_training(data, run, options, cause):
     assert not (run / "runs").exists()
 
 
-def method(title, score, amse, imitated=(), measure="psnr"):
+def method(title, score, damaged=0, amse=0, imitated=(), measure="psnr", spread=0.001):
+    """Scores of ten subjects, who lie `spread` above and below them."""
     shape = dict.fromkeys(("amse_std", "assim", "assim_std", "amse_area", "assim_area"), 0)
+    level = {measure: damaged, "level": 1, "strength": 1, "change_mse": amse, "change_ssim": 0}
     robustness = {
-        kind: shape | {"amse": amse, "imitated": kind in imitated, "levels": []}
+        kind: shape | {"amse": amse, "imitated": kind in imitated, "levels": [level]}
         for kind in PERTURBATIONS
     }
-    behaviour = {"copies_input": False, "constant": False, "shift": (0, 0)}
+    means = {None: score} | dict.fromkeys(all_levels(PERTURBATIONS), damaged)
     scores = Scores(
         clean={measure: score},
+        undamaged={measure: score},
         robustness=robustness,
         realism=None,
-        behaviour=behaviour,
+        behaviour=None,
         per_image=[],
+        per_subject={},
+        samples={key: [mean - spread, mean + spread] * 5 for key, mean in means.items()},
     )
     return MethodScores(title, [scores])
 
 
 def test_an_iou_that_noise_reaches_does_not_count_as_beating_the_trivial_answers():
-    noise, copy = (method(t, iou, 1, measure="iou_p2p") for t, iou in (("n", 0.08), ("copy", 0.06)))
-    assert verdict.of_benchmark([noise], [copy])[0].headline == "No method clearly beats the copy."
+    noise, copy = (method(t, iou, measure="iou_p2p") for t, iou in (("n", 0.08), ("copy", 0.06)))
+    assert (
+        verdict.of_comparison([noise], [copy])[0].headline == "No method is better than the copy."
+    )
 
 
-def test_steadiness_counts_only_among_methods_that_beat_the_trivial_answers():
+def test_methods_are_ranked_by_their_accuracy_under_damage_and_not_by_amse():
     methods = [
-        method("sharp", 26, 900),
-        method("calm", 24, 100, ["gaussian", "bias"]),
-        method("dull", 20, 1),
+        method("sharp", 26, 15, amse=900),
+        method("tough", 24, 23, amse=100, imitated=["gaussian", "bias"]),
+        method("blank", 20, 20, amse=0),
     ]
-    findings = verdict.of_benchmark(methods, [method("copy", 12, 9), method("mean", 22, 0)])
+    findings = verdict.of_comparison(methods, [method("copy", 12), method("mean", 22)])
     assert [finding.headline for finding in findings] == [
         "sharp is the most accurate.",
-        "calm is the steadiest under the paper's noises.",
-        "calm is the steadiest under damage that no training imitates.",
-        "1 of 3 methods do not beat the mean.",
+        "tough is the most accurate under the paper's noises.",
+        "tough is the most accurate under damage that no training imitates.",
+        "1 of 3 methods do not beat the trivial answers.",
     ]
-    assert "The training of calm imitates" in findings[1].detail
+    assert (
+        "tough 23.0 dB, blank 20.0 dB, sharp 15.0 dB. The training of tough" in findings[1].detail
+    )
     assert "bias" not in findings[2].detail
+    assert [each.title for each in ranked_under_damage(methods)] == ["tough", "blank", "sharp"]
+
+
+def test_no_winner_is_named_where_the_subjects_disagree():
+    methods = [method("first", 26, spread=3), method("second", 25)]
+    finding = verdict.of_comparison(methods, [method("copy", 12)])[0]
+    assert finding.headline == "first is not clearly more accurate than second."
 
 
 def test_a_benchmark_of_volumes_scores_the_held_out_subject(tmp_path, run):
     for domain in "AB":
         heads(tmp_path / "set" / domain, "abc")
     thin = {"generator.width": 2, "generator.length": 1, "discriminator.width": 4}
+    thin["data.held_out"] = 0.3
     options = {"preset": "paper", "steps": 1, "settings": thin, "limit": 2, "quiet": True}
     ugac.benchmark(tmp_path / "set", out=run, methods="fastcut", realism=False, **options)
     config = json.loads((run / "runs/fastcut/seed-0/run.json").read_text())["config"]
     assert (config["data"]["crop"], config["data"]["slices"]) == (32, 3)
-    assert "b.nii.gz#" in (run / "report.html").read_text("utf-8")
+    assert ".nii.gz, slice" in (run / "report.html").read_text("utf-8")

@@ -1,16 +1,18 @@
 import math
-from pathlib import Path
+from itertools import product
 
 import numpy as np
 import torch
-from helpers import GREY8, discs, identity_translator
+from helpers import GREY8, discs, identity_translator, save
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ugac.benchmarking.search import search, trial_score
-from ugac.evaluation.eval_set import EvalImages, EvalSet, SliceId
+from ugac.data.layout import find_sources
+from ugac.evaluation.answers import Directed, model_answer
+from ugac.evaluation.eval_set import EvalSet
 from ugac.evaluation.evaluator import Evaluator
-from ugac.evaluation.protocol import score_model
+from ugac.evaluation.held_out import HeldOut
 from ugac.utils.progress import Display
 
 START = {"cycle": 10.0, "guess": 5.0}
@@ -42,18 +44,19 @@ def test_it_finds_a_peak_and_tries_nothing_twice(first, second):
     assert len({tuple(trial.weights.values()) for trial in trials}) == len(trials) < 20
 
 
-def test_a_trial_that_ignores_its_input_loses_to_a_rougher_one_that_follows_it():
-    images = [discs(seed)[..., None] for seed in range(8)]
-    side = EvalImages(
-        GREY8, [image[None] for image in images], [SliceId(Path(n)) for n in "abcdefgh"]
-    )
-    tuner = Evaluator(EvalSet(side, side, (side, side), 8), Display(quiet=True), kinds=())
+def test_a_trial_that_ignores_its_input_loses_to_a_rougher_one_that_follows_it(tmp_path):
+    images, display = [discs(seed)[..., None] for seed in range(8)], Display(quiet=True)
+    for index, side in product(range(8), "ab"):
+        save(tmp_path / side / f"{index}.png", discs(index))
+    files = HeldOut.read(find_sources(tmp_path / "a", tmp_path / "b"), display)
+    tuner = Evaluator(EvalSet.of(files, (GREY8, GREY8)), display, kinds=())
     mean = torch.tensor(np.mean(images, axis=0)[..., 0] / 255).float()
     idle, rough = (
         identity_translator(GREY8, change=change)
         for change in (lambda x: 0 * x + mean, lambda x: x + 0.3)
     )
-    assert score_model(tuner, idle).primary_score > score_model(tuner, rough).primary_score
+    first, second = tuner.score([model_answer("", Directed(m), GREY8) for m in (idle, rough)])
+    assert first.scores.primary_score > second.scores.primary_score
     assert trial_score(tuner, idle) < trial_score(tuner, rough)
 
 

@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 
 import nibabel
@@ -19,11 +20,11 @@ from helpers import (
     with_card,
 )
 from pydicom.data import get_testdata_file
+from scans import head, save_nifti
 from scipy.stats import spearmanr
 
 import ugac
 from ugac import UgacError
-from ugac.data.foreground import foreground
 from ugac.data.normalization import Domain
 
 FLOAT = Domain(channels=1, dtype="float32", low=0, high=1)
@@ -73,21 +74,16 @@ def test_intervals_lean_towards_a_bias_and_still_hold_the_image(fitted):
     assert result.sigma[inside].mean() == pytest.approx(0.31, abs=0.03)
 
 
-@pytest.mark.parametrize("level", [0, 0.93])
-def test_the_background_is_air_or_glass(level):
-    source, truth = np.full((2, 9, 9, 1), level, float)
-    source[2, 2], truth[4, 4] = 0.5, 0.5
-    assert np.argwhere(foreground(source, truth)).tolist() == [[2, 2], [4, 4]]
-
-
 @pytest.mark.charts
 def test_the_report_sets_sigma_beside_its_rivals(fitted, tmp_path):
     seeds = range(100, 112)
     folders = pair_folders(tmp_path, seeds)
-    metrics = ugac.evaluate(fitted[0], *folders, out=tmp_path / "out", realism=False, quiet=True)
+    metrics = ugac.evaluate(
+        fitted[0], *folders, out=tmp_path / "out", damage="gaussian", quiet=True
+    )
     clean = metrics["uncertainty"]["levels"][0]
     sources, truths = np.array([pair(seed) for seed in seeds]).transpose(1, 0, 2, 3)
-    inside = np.array([foreground(*both) for both in np.stack([sources, truths], 1)[..., None]])
+    inside = (sources > 0.05) | (np.abs(truths) > 0.05)
     result, errors = fitted[0].volume(sources), np.abs(truths - sources)[inside]
     covered = ((result.lower <= truths) & (truths <= result.upper))[inside].mean()
     expected = {
@@ -107,7 +103,9 @@ def test_the_report_sets_sigma_beside_its_rivals(fitted, tmp_path):
 
 def test_the_verdict_tells_intervals_that_fall_short_and_pairs_that_were_used(fitted, tmp_path):
     def headlines(*folders):
-        metrics = ugac.evaluate(fitted[0], *folders, out=tmp_path / "out", limit=8, quiet=True)
+        metrics = ugac.evaluate(
+            fitted[0], *folders, out=tmp_path / "out", damage="none", limit=8, quiet=True
+        )
         return " ".join(f["headline"] for f in metrics["verdict"] if f["tone"] == "bad")
 
     assert "calibrated on 8 of these files" in headlines(*fitted[1])
@@ -116,38 +114,76 @@ def test_the_verdict_tells_intervals_that_fall_short_and_pairs_that_were_used(fi
 
 
 @pytest.mark.parametrize(
-    ("seeds", "name", "coverage", "cause"),
+    ("names", "options", "subjects", "said"),
     [
-        (
-            range(9),
-            "{}.tif",
-            0.9,
-            "at least 10 independent pairs, .* there are 9. .*--coverage 0.88",
-        ),
-        (range(12), "{}.tif", 0.95, "95% needs at least 20"),
-        (range(12), "sub-01_{}.tif", 0.9, "there are 1. A volume counts once"),
-        (range(12), "{}.tif", 90, "coverage cannot be 90"),
+        (range(9), {}, 9, "at least 10 subjects, .* there are 9. .*--coverage 0.88"),
+        (range(12), {"coverage": 0.95}, 12, "95% needs at least 20"),
+        ([f"sub-01_{n}" for n in range(12)], {}, 1, "there is 1. .*--subject"),
+        ([f"patient{n // 10}/{n}" for n in range(20)], {}, 2, "there are 2."),
+        ([f"{n % 3}__{n}" for n in range(12)], {}, 3, "there are 3."),
+        ([f"{n}_s{n % 4}_0" for n in range(12)], {"subject": r"_(s\d)_"}, 4, "there are 4."),
     ],
 )
-def test_too_few_pairs_are_told_how_many_it_takes(tmp_path, seeds, name, coverage, cause):
-    folders = pair_folders(tmp_path, seeds, name)
-    with pytest.raises(UgacError, match=cause):
-        ugac.calibrate(identity_translator(FLOAT), *folders, coverage=coverage, quiet=True)
+def test_too_few_subjects_get_no_promise_and_are_told_what_it_takes(
+    tmp_path, capsys, names, options, subjects, said
+):
+    for seed, name in enumerate(names):
+        folders = pair_folders(tmp_path, [seed], f"{name}.tif")
+    model = ugac.calibrate(identity_translator(FLOAT), *folders, quiet=True, **options)
+    assert (model.card.calibration.subjects, model.card.calibration.coverage) == (subjects, None)
+    assert re.search(f"no promise.*{said}", capsys.readouterr().err)
+
+
+def test_the_remedies_for_too_few_subjects_work(tmp_path):
+    folders, model = pair_folders(tmp_path, range(10), "sub-01_{}.tif"), identity_translator(FLOAT)
+    assert ugac.calibrate(model, *folders, subject=".+", quiet=True)(pair(0)[0]).calibrated
+    (folders[1] / "sub-01_0.tif").unlink()  # and its partner is left out
+    nine = ugac.calibrate(model, *folders, subject=".+", coverage=0.88, quiet=True)
+    assert (nine.card.calibration.subjects, nine.card.calibration.coverage) == (9, 0.88)
+    with pytest.raises(UgacError, match="coverage cannot be 90"):
+        ugac.calibrate(model, *folders, coverage=90)
+
+
+@pytest.mark.parametrize("heads", [True, False])
+def test_one_subject_rescales_sigma_to_the_true_error(tmp_path, data, run, capsys, heads):
+    plain = (
+        trained_model(data, out=run) if heads else train_tiny(data, out=run, method="cut", steps=1)
+    )
+    folders = pair_folders(tmp_path / "pairs", [0], "{}.png", eight_bits)
+    ugac.calibrate(plain, *folders, out=tmp_path / "new", unchecked=True, quiet=True)
+    source, truth = eight_bits(0)
+    result, levels = (
+        ugac.load(tmp_path / "new")(source),
+        [d.background_value for d in plain.domains()],
+    )
+    inside = (np.abs(source - levels[0]) > 12.75) | (np.abs(truth - levels[1]) > 12.75)
+    errors = (result.image - truth)[inside]
+    assert np.square(result.sigma[inside]).mean() == pytest.approx(
+        np.square(errors).mean(), rel=0.01
+    )
+    assert np.ptp(result.sigma / (plain(source).sigma if heads else 1)) < 1e-3
+    assert (result.lower, result.calibrated) == (None, False)
+    capsys.readouterr()
+    ugac.translate(tmp_path / "new", folders[0], out=tmp_path / "out", quiet=True)
+    assert "σ was only rescaled, on 1 subject" in capsys.readouterr().err
+    assert not (tmp_path / "out/lower").exists()
 
 
 def test_copies_of_a_pair_count_once(tmp_path):
     folders = pair_folders(tmp_path, range(12), make=lambda seed: pair(seed % 6))
-    with pytest.raises(UgacError, match="there are 6"):
-        ugac.calibrate(identity_translator(FLOAT), *folders, quiet=True)
+    model = ugac.calibrate(identity_translator(FLOAT), *folders, quiet=True)
+    assert model.card.calibration.subjects == 6
 
 
-def test_a_patients_subfolder_counts_once(tmp_path):
-    for patient in range(4):
-        folders = pair_folders(
-            tmp_path, range(3 * patient, 3 * patient + 3), f"p{patient}/{{}}.tif"
-        )
-    with pytest.raises(UgacError, match="there are 4"):
-        ugac.calibrate(identity_translator(FLOAT), *folders, quiet=True)
+def test_scans_on_different_grids_are_pairs_in_both_directions(tmp_path):
+    volume = head(0, top=1)
+    save_nifti(tmp_path / "A/sub-01_T1w.nii", volume)
+    save_nifti(tmp_path / "B/sub-01_T2w.nii", volume[::2] + 0.2, np.diag([2, 1, 1, 1]))
+    lifted = FLOAT.model_copy(update={"background": (0.2,)})
+    model = ugac.calibrate(
+        identity_translator(FLOAT, lifted), tmp_path / "A", tmp_path / "B", quiet=True
+    )
+    assert model.card.calibration.sigma_factors == pytest.approx([2, 2], rel=0.05)  # σ was 0.1
 
 
 def test_calibration_keeps_the_passes_that_it_was_given(fitted):
@@ -209,8 +245,7 @@ def test_a_volume_counts_once_and_gets_nifti_intervals(tmp_path):
         return tmp_path / "A", tmp_path / "B"
 
     translator = identity_translator(FLOAT, slices=3)
-    with pytest.raises(UgacError, match="there are 3"):
-        ugac.calibrate(translator, *write(range(3)), quiet=True)
+    assert ugac.calibrate(translator, *write(range(3)), quiet=True).card.calibration.subjects == 3
     calibrated = ugac.calibrate(translator, *write(range(3, 10)), coverage=0.8, quiet=True)
     assert calibrated.card.calibration.subjects == 10
     write([10])
@@ -268,7 +303,9 @@ def test_pairs_that_were_trained_on_are_refused_in_any_format(tmp_path, role):
     model = train_tiny(*data, out=tmp_path / "run", pairs=known if role == "pairs" else None)
     with pytest.raises(UgacError, match=r"trained on 1 of these pairs, such as 25\.png"):
         ugac.calibrate(model, *pairs, quiet=True)
-    metrics = ugac.evaluate(model, *pairs, out=tmp_path / "out", limit=12, quiet=True)
+    metrics = ugac.evaluate(
+        model, *pairs, out=tmp_path / "out", damage="none", limit=12, quiet=True
+    )
     assert any("trained on 1 of these files" in f["headline"] for f in metrics["verdict"])
 
 
@@ -283,7 +320,7 @@ def test_the_command_makes_a_model_that_writes_intervals(tmp_path, run, heads):
     plain = trained_model(*data, out=run) if heads else train_tiny(*data, out=run, method="cut")
     model, out = tmp_path / "new", tmp_path / "out"
     result = run_command("calibrate", run, *pairs, "--out", model, "--coverage", 0.8)
-    assert (result.returncode, "12 independent pairs" in result.stderr) == (0, True)
+    assert (result.returncode, "on 12 subjects" in result.stderr) == (0, True)
     assert "80% intervals" in ugac.inspect(model)
 
     ugac.translate(model, pairs[0], out=out, quiet=True)

@@ -37,13 +37,13 @@ def test_benchmark_then_evaluate(tmp_path, data):
     study, thin = tmp_path / "study", ["--set", "generator.width=2"]
     compared = invoke("benchmark", data, "--out", study, "--methods", "gcgan", "--steps", 1, *thin)
     assert compared.exit_code == 0
-    assert "No method beats the copied input." in compared.stdout
+    assert "No method is better than the" in compared.stdout
     arguments = ["evaluate", study / "runs/gcgan/seed-0", data / "valA", data / "valB", "--out"]
-    assert "does not beat the copied input" in invoke(*arguments, tmp_path / "report").stdout
+    assert "is no better than the" in invoke(*arguments, tmp_path / "report").stdout
     (data / "valA" / "0.png").write_bytes(b"broken")
     partial = invoke(*arguments, tmp_path / "report")
     assert partial.exit_code == 1
-    assert "does not beat" in partial.stdout
+    assert "is no better than" in partial.stdout
     assert "0.png: is not a PNG" in partial.stderr
     refused = invoke(*arguments, tmp_path / "other", "--reverse")
     assert (refused.exit_code, len(refused.output.splitlines())) == (1, 1)

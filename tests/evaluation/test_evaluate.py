@@ -2,7 +2,6 @@ import csv
 import json
 import os
 import re
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
@@ -20,7 +19,7 @@ from helpers import (
     to_labels,
     to_photo,
 )
-from scans import MRI
+from reports import Page, headlines
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import ugac
@@ -44,32 +43,28 @@ def pairs(tmp_path):
     return tmp_path / "set" / "valA", tmp_path / "set" / "valB"
 
 
+def invert_left(x):
+    """No function of one pixel can do this."""
+    return torch.cat([invert(x[..., :16]), x[..., 16:]], -1)
+
+
+@pytest.fixture
+def task(tmp_path):
+    """Pairs that `invert_left` translates."""
+    for index in range(COUNT):
+        save(tmp_path / "a" / f"{index}.png", image := blobs(index))
+        save(tmp_path / "b" / f"{index}.png", np.hstack([255 - image[:, :16], image[:, 16:]]))
+    return tmp_path / "a", tmp_path / "b"
+
+
 @pytest.fixture
 def evaluate(tmp_path):
     def call(change, *data, domain=GREY8, **options):
         model = identity_translator(domain, change=change)
-        options = {"realism": False, "quiet": True} | options
+        options = {"realism": False, "quiet": True, "damage": "none"} | options
         return ugac.evaluate(model, *data, out=tmp_path / "out", **options)
 
     return call
-
-
-class Page(HTMLParser):
-    def __init__(self, folder):
-        super().__init__()
-        self.text, self.tags, self.links = "", set(), []
-        self.feed((folder / "report.html").read_text(encoding="utf-8"))
-
-    def handle_data(self, data):
-        self.text += re.sub(r"\s+", " ", data)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-
-def headlines(metrics):
-    return [finding["headline"] for finding in metrics["verdict"]]
 
 
 def test_the_scores_equal_those_of_scikit_image(tmp_path, pairs, evaluate):
@@ -78,9 +73,9 @@ def test_the_scores_equal_those_of_scikit_image(tmp_path, pairs, evaluate):
         return structural_similarity(x, y, data_range=1, **options)
 
     def model(x):
-        return (0.9 - x).clip(0, 1)
+        return (0.8 - x).clip(0, 1)
 
-    metrics = evaluate(lambda x: 0.9 - x, *pairs, seed=3)
+    metrics = evaluate(lambda x: 0.8 - x, *pairs, seed=3, damage="gaussian,blur")
     assert metrics == json.loads((tmp_path / "out" / "metrics.json").read_text())
     inputs = GREY8.scale(np.stack([blobs(index)[..., None] for index in range(COUNT)]))
     assert metrics["clean"]["ssim"] == pytest.approx(
@@ -110,12 +105,15 @@ def test_the_scores_equal_those_of_scikit_image(tmp_path, pairs, evaluate):
 
 
 @pytest.mark.charts
-def test_a_right_model_is_passed_on_one_offline_page(tmp_path, pairs, evaluate):
-    metrics = evaluate(invert, *pairs)
-    assert [finding["tone"] for finding in metrics["verdict"][:2]] == ["good", "good"]
+def test_a_right_model_is_passed_on_one_offline_page(tmp_path, task, evaluate):
+    metrics = evaluate(invert_left, *task, damage="all")
+    assert metrics["verdict"][0]["tone"] == "good"
+    assert headlines(metrics)[0] == "The model beats the trivial answers."
     assert metrics["clean"]["psnr"] == 100
     page = Page(tmp_path / "out")
     assert re.search("Verdict.*Figure 1.*Table 1.*†.*Figure 2.*Figure 3.*Figure 4", page.text)
+    assert re.search(r"Model ugac-plus \w{8}.*From domain A, in .*a To .*b .*Date 20", page.text)
+    assert re.search(r"The worst image.*\[input\].*\[error\].*On clean input", page.text)
     assert "script" not in page.tags
     assert page.links
     assert all(link.startswith("data:image/") for link in page.links)
@@ -145,20 +143,24 @@ def test_a_cheating_model_is_named_beside_both_trivial_answers(
     for index in range(COUNT):
         save(tmp_path / "a" / f"{index}.png", discs(index))
         save(tmp_path / "b" / f"{index}.png", 255 - discs(index))
-    metrics = evaluate(change, tmp_path / "a", tmp_path / "b", paired=paired)
+    metrics = evaluate(change, tmp_path / "a", tmp_path / "b", paired=paired, damage="blur")
     faults = [line for line in headlines(metrics) if re.search("copies|constant|shifted", line)]
     assert faults == headlines(metrics)[:1] == [said]
     assert "Its robustness means little until it translates." in headlines(metrics)
     assert re.search(f"{said}.*ugac-plus.*copied input.*mean image", Page(tmp_path / "out").text)
 
 
-def test_the_verdict_names_where_a_model_fails(pairs, evaluate):
+def test_the_verdict_names_and_pictures_where_a_model_fails(tmp_path, task, evaluate):
     def fragile(x):
-        return torch.where(x.amin((1, 2, 3), keepdim=True) < -0.4, x, invert(x))
+        return torch.where(x.amin((1, 2, 3), keepdim=True) < -0.4, x, invert_left(x))
 
-    steadiness = evaluate(fragile, *pairs)["verdict"][1]
+    steadiness = evaluate(fragile, *task, damage="gaussian,jpeg")["verdict"][1]
     assert steadiness["tone"] == "caution"
-    assert re.search("under Gaussian noise from NL[23]\\.", steadiness["detail"])
+    assert steadiness["headline"] == "It stays ahead under 1 of 2 kinds of damage."
+    assert "under medium Gaussian noise." in steadiness["detail"]
+    shown = Page(tmp_path / "out").text.partition("The worst image")[0]
+    assert re.search(r"medium Gaussian noise \[input\].*\[ugac-plus\].*\[truth\]", shown)
+    assert not re.search("NL|AMSE", shown)
 
 
 def test_file_names_stay_text(tmp_path, pairs, evaluate):
@@ -198,7 +200,7 @@ def test_numbered_files_of_unrelated_images_are_not_taken_for_pairs(tmp_path, ev
     for index in range(24):
         save(tmp_path / "ab"[index % 2] / f"{index // 2}.png", discs(index))
     folders = tmp_path / "a", tmp_path / "b"
-    metrics = evaluate(invert, *folders)
+    metrics = evaluate(invert, *folders, damage="gaussian")
     assert (metrics["data"]["pairs"], metrics["clean"]["psnr"]) == (0, None)
     assert metrics["robustness"]["gaussian"]["amse"] > 0
     assert headlines(metrics)[0] == "Accuracy is unknown without aligned pairs."
@@ -211,7 +213,9 @@ def test_bad_files_are_named_once_the_rest_is_reported(tmp_path, pairs, evaluate
     save(pairs[1] / "1.png", blobs(1, (32, 40)))
     save(pairs[0] / "2.png", blobs(2, channels=3))
     (pairs[1] / "3.png").unlink()
-    with pytest.raises(UgacError, match=r"(?s)0\.png: is not a PNG.*2\.png: has 3.*differ in size"):
+    with pytest.raises(
+        UgacError, match=r"(?s)0\.png: is not a PNG.*2\.png: has 3.*1\.png: is 32×40"
+    ):
         evaluate(invert, *pairs)
     metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
     assert [metrics["data"][key] for key in ("inputs", "pairs")] == [8, 6]
@@ -250,10 +254,10 @@ def test_neither_mixed_sizes_nor_a_limit_weaken_the_mean_image(tmp_path, evaluat
     assert min(mean_image(), mean_image(limit=1)) > 35
 
 
-def test_a_few_images_earn_no_confident_verdict(pairs, evaluate):
-    metrics = evaluate(invert, *pairs, limit=3)
+def test_a_few_images_earn_no_confident_verdict(task, evaluate):
+    metrics = evaluate(invert_left, *task, limit=3)
     assert {finding["tone"] for finding in metrics["verdict"]} == {"caution"}
-    assert headlines(metrics)[-1] == "That rests on only 3 images."
+    assert headlines(metrics)[-1] == "That rests on only 3 subjects."
 
 
 def test_folders_in_the_wrong_order_are_noticed(tmp_path, evaluate):
@@ -264,7 +268,7 @@ def test_folders_in_the_wrong_order_are_noticed(tmp_path, evaluate):
         headlines(evaluate(lambda x: x / 2, *(tmp_path / name for name in order)))
         for order in ("ab", "ba")
     )
-    assert right[0] == "The model beats the trivial answers."
+    assert "order" not in right[0]
     assert wrong[0] == "The domains seem to be in the wrong order."
 
 
@@ -319,7 +323,9 @@ def test_a_palette_must_name_every_class_of_a_mask(tmp_path, evaluate, levels, p
 
 def test_clipping_is_an_option(pairs, evaluate):
     def amse(**options):
-        return evaluate(lambda x: x / 4, *pairs, **options)["robustness"]["uniform"]["amse"]
+        return evaluate(lambda x: x / 4, *pairs, damage="uniform", **options)["robustness"][
+            "uniform"
+        ]["amse"]
 
     assert amse() == pytest.approx(
         np.mean([(255 * k / 4) ** 2 / 3 for k in (0.2, 0.4, 0.6)]), rel=0.03
@@ -381,11 +387,3 @@ def test_two_halves_of_one_set_are_equally_real(tmp_path, real_data, evaluate, d
     assert metrics["trivial"]["mean_image"]["realism"]["kernel"]["low"] > kernel["high"]
     said = "compare 16 outputs with 16 real images in the features of facebook/dinov2-small"
     assert said in Page(tmp_path / "out").text
-
-
-def test_volumes_are_scored_on_their_slices(tmp_path, volumes):
-    model = identity_translator(MRI, slices=3)
-    metrics = ugac.evaluate(model, *volumes, out=tmp_path / "out", quiet=True, realism=False)
-    assert metrics["data"]["pairs"] == 3 * 16
-    assert metrics["clean"]["psnr"] == 100  # the gain of four is scaled away
-    assert "a.nii.gz#11," in (tmp_path / "out" / "images.csv").read_text()

@@ -19,20 +19,22 @@ from ugac.benchmarking.plan import plan_methods, update_manifest
 from ugac.benchmarking.runner import Evaluators, MethodRunner
 from ugac.data.dataset import Dataset
 from ugac.data.layout import Sources, find_sources, held_out_splits, oriented, require_outside
-from ugac.evaluation.eval_set import EvalSet, seen_files
+from ugac.evaluation.eval_set import EvalSet, some
 from ugac.evaluation.evaluator import Evaluator
-from ugac.evaluation.palette import Palette, find_labels, sampling_step
+from ugac.evaluation.held_out import HeldOut
+from ugac.evaluation.palette import SAMPLED_IMAGES, Palette, find_labels
 from ugac.evaluation.protocol import (
     LabelTask,
     announce_eval_set,
-    create_output_folder,
+    claimed_folder,
+    protocol_facts,
     realism_features,
     require_count,
 )
 from ugac.evaluation.report.verdict import Finding
-from ugac.io.paths import AnyPath
+from ugac.io.paths import AnyPath, as_path
 from ugac.methods import METHODS, method_named
-from ugac.training.config import merge_settings, scalings
+from ugac.training.config import merge_settings, reading_settings
 from ugac.utils.devices import pick_device
 from ugac.utils.errors import Incomplete, UgacError, listing
 from ugac.utils.progress import Display
@@ -54,6 +56,7 @@ def benchmark(
     swap: bool = False,
     resize: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    subject: str | None = None,
     paired: bool | None = None,
     palette: AnyPath | None = None,
     realism: bool | None = None,
@@ -77,32 +80,32 @@ def benchmark(
     require_count("resize", resize, 32, 4096)
     require_count("limit", limit, 1, 10**9)
     options = {"preset": preset, "size": size, "steps": steps, "minutes": minutes}
-    overrides = merge_settings(None, settings or {}, options)
-    root, folder, display, torch_device = (
-        Path(dataset),
-        Path(out),
-        Display(quiet),
-        pick_device(device),
-    )
+    overrides = merge_settings(None, settings or {}, options | {"data.subject": subject})
+    root, folder, display = as_path(dataset), as_path(out), Display(quiet)
+    torch_device, given = pick_device(device), root
     splits = [find_sources(root), *held_out_splits(root).values()]
     side = resize
     if not side and overrides.get("preset") == "paper" and holds_pictures(splits[0][0]):
         side = PAPER_SIDE
     require_outside(folder, [source for sources in splits for source in sources])
-    create_output_folder(folder, "benchmark", FILES)
     colours, label_domain = _label_side(str(palette), root, display) if palette else (None, None)
 
-    with resized(root, side, label_domain, folder / ".resized", display) as (root, unreadable):
+    with (
+        claimed_folder(folder, "benchmark", FILES),
+        resized(root, side, label_domain, folder / ".resized", display) as (root, unreadable),
+    ):
         training = Dataset.read(
-            oriented(find_sources(root), swap), None, display, scalings(overrides)
+            oriented(find_sources(root), swap), None, display, reading_settings(overrides)
         )
         plans = plan_methods(names, overrides, training, torch_device)
         unseen = never_trained_on(training, [plan.config.data.held_out for plan in plans])
         domains, seen = (training.a.domain, training.b.domain), trained_on(training, unseen)
+        subject = reading_settings(overrides).subject
         del training
 
         def read(sources: Sources, paired: bool | None) -> EvalSet:
-            return EvalSet.read(oriented(sources, swap), domains, display, paired)
+            files = HeldOut.read(oriented(sources, swap), display, subject)
+            return EvalSet.of(files, domains, paired)
 
         eval_set, tuning = benchmark_eval_sets(
             root, read, paired, unseen[:: -1 if swap else 1], tuning=search > 1
@@ -134,12 +137,12 @@ def benchmark(
                 results.append(runner.result(plan, seeds, search))
             except UgacError as error:
                 failures.append(f"{plan.method}: {error}")
-                display.say(failures[-1])
-
-    if not results:
-        raise UgacError(listing(failures))
-    alerts += [Finding("bad", "A method did not finish.", failure) for failure in failures]
-    metrics = write_outputs(folder, results, evaluators, alerts, side)
+                display.warn(failures[-1])
+        if not results:
+            raise UgacError(listing(failures))
+        alerts += [Finding("bad", "A method did not finish.", failure) for failure in failures]
+        facts = protocol_facts(eval_set, [str(given)] * 2, "AB")
+        metrics = write_outputs(folder, results, evaluators, alerts, facts, side)
     if failures or problems:
         raise Incomplete(listing([*failures, *problems]), metrics)
     return metrics
@@ -147,16 +150,17 @@ def benchmark(
 
 def _label_side(palette: str, dataset: Path, display: Display) -> tuple[Palette, str]:
     """Return the palette, and the domain, A or B, whose training images have its colours."""
-    a, b = (replace(s, files=s.files[:: sampling_step(s.files)]) for s in find_sources(dataset))
-    sample = Dataset.read((a, b), None, display)
-    colours, in_b = find_labels(palette, sample.a, sample.b)
+    a, b = (replace(s, files=some(s.files, SAMPLED_IMAGES)) for s in find_sources(dataset))
+    files = HeldOut.read((a, b), display)
+    sample = EvalSet.of(files, files.fitted_domains(), paired=False)
+    colours, in_b = find_labels(palette, sample)
     return colours, "B" if in_b else "A"
 
 
 def _leaks(eval_set: EvalSet, seen: Tensor, display: Display) -> list[Finding]:
-    leaked = seen_files(eval_set, seen)
+    leaked = eval_set.seen_files(seen)
     if not leaked:
         return []
     headline = f"{len(leaked)} of the scored files are also training images."
-    display.say(headline)
+    display.warn(headline)
     return [Finding("bad", headline, "That flatters every method. Remove them from one split.")]

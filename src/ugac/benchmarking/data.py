@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ugac.data.dataset import Dataset, half_of
-from ugac.data.fingerprints import among, fingerprints
+from ugac.data.dataset import Dataset
+from ugac.data.fingerprints import fingerprints
 from ugac.data.layout import (
     SPLITS,
     Source,
@@ -21,11 +21,12 @@ from ugac.data.layout import (
     find_split,
     held_out_splits,
 )
+from ugac.data.reading import half_of
 from ugac.data.resampling import resize
-from ugac.evaluation.eval_set import EvalSet, fingerprints_of
+from ugac.evaluation.eval_set import EvalImage, EvalSet
 from ugac.io.arrays import whole
 from ugac.io.files import read_image
-from ugac.io.image import Image
+from ugac.io.image import Image, Output
 from ugac.io.paths import suffix_of, without_suffix
 from ugac.io.tiff import TiffWriter
 from ugac.utils.errors import UgacError, about, listing
@@ -61,15 +62,26 @@ def benchmark_eval_sets(
         return scored, None
 
     spare = read(splits[1][1], paired) if len(splits) > 1 else None
-    if spare and not among(fingerprints_of(scored.inputs), fingerprints_of(spare.inputs)).any():
+    if spare and not scored.seen_files(torch.cat([c.input.fingerprints for c in spare.cases])):
         return scored, spare
-    if min(len(scored.inputs), len(scored.targets)) < _TUNING_EVERY:
+    inputs, lone_targets = [case.input for case in scored.cases], scored.lone_targets
+    tuned = _tuning_subjects(inputs) | (set() if scored.pairs else _tuning_subjects(lone_targets))
+
+    def part(for_tuning: bool) -> EvalSet:
+        cases = {case for case in scored.cases if (case.input.subject in tuned) == for_tuning}
+        return scored.only(cases, [x for x in lone_targets if (x.subject in tuned) == for_tuning])
+
+    return part(False), part(True)
+
+
+def _tuning_subjects(images: Sequence[EvalImage]) -> set[str]:
+    subjects = list(dict.fromkeys(image.subject for image in images))
+    if len(subjects) < _TUNING_EVERY:
         raise UgacError(
-            "there are too few held-out images both to search on and to score. "
+            "there are too few held-out subjects both to search on and to score. "
             "Add a val split beside the test split, or leave out --search."
         )
-    tuned = [i % _TUNING_EVERY == 0 for i in range(max(len(scored.inputs), len(scored.targets)))]
-    return scored.where([not taken for taken in tuned]), scored.where(tuned)
+    return set(subjects[::_TUNING_EVERY])
 
 
 def never_trained_on(training: Dataset, shares: Iterable[float]) -> list[set[int]]:
@@ -139,7 +151,7 @@ def resized(
         # Under the same name, so that pairs still match: pictures are read by their content.
         name = scratch / f"{job.split}{job.domain}" / job.path.relative_to(job.source.folder)
         suffix = ".tif" if image.format == ".npy" else suffix_of(name)
-        TiffWriter(suffix).write_image(without_suffix(name), pixels[None], None)
+        TiffWriter(suffix).write(without_suffix(name), pixels[None], Output())
         return None
 
     jobs = [

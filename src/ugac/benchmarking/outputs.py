@@ -6,25 +6,26 @@ from typing import Any
 
 from ugac.benchmarking.runner import Evaluators, MethodResult
 from ugac.data.perturbations import LEVELS
+from ugac.evaluation.answers import Directed
 from ugac.evaluation.protocol import (
     describe_count,
     protocol_notes,
     protocol_record,
-    trivial_method_scores,
     write_metrics,
 )
-from ugac.evaluation.report import verdict
+from ugac.evaluation.report import caveats, charts, verdict
 from ugac.evaluation.report.examples import Examples
 from ugac.evaluation.report.page import REPORT, Page
 from ugac.evaluation.report.tables import Table
-from ugac.evaluation.scores import LABEL_MEASURES, PIXEL_MEASURES, MethodScores, Scores
-from ugac.io.outputs import write_bytes, write_table
+from ugac.evaluation.scores import LABEL_MEASURES, MethodScores, key_of, ranked_under_damage
+from ugac.io.outputs import replacing_together, write_bytes, write_table
 from ugac.io.sheet import write_sheet
 from ugac.utils.progress import plural
 
 RESULTS, TABLE_1, FIGURE_1 = "results.csv", "table-1.csv", "figure-1.svg"
 SHEETS = {number: f"figure-{number}.png" for number in (2, 3, 4)}
 FILES = (REPORT, RESULTS, TABLE_1, FIGURE_1, *SHEETS.values())
+_USUAL_MEASURES = ("psnr", "ssim", "mae")  # which have their columns even without pairs
 
 
 def write_outputs(
@@ -32,28 +33,25 @@ def write_outputs(
     results: Sequence[MethodResult],
     evaluators: Evaluators,
     alerts: Sequence[verdict.Finding],
+    facts: Mapping[str, str],
     side: int | None,
 ) -> dict[str, Any]:
+    """Replace all of the files together, and return what `metrics.json` holds."""
     evaluator, trivial = evaluators.main, evaluators.trivial_scores()
     methods = [MethodScores(result.method, result.scores) for result in results]
-    answers = trivial_method_scores(trivial)
-    findings = [
-        *verdict.qualified(verdict.of_benchmark(methods, answers), evaluator.eval_set),
-        *alerts,
-    ]
-    metrics = write_metrics(
-        folder,
-        "benchmark",
-        {
-            "verdict": [finding.record() for finding in findings],
-            "methods": {result.method: _record(result) for result in results},
-            **protocol_record(evaluator, trivial),
-        },
-    )
+    compared = [*verdict.of_comparison(methods, trivial), *verdict.of_faults(methods)]
+    findings = [*caveats.qualified(compared, evaluator.eval_set), *alerts]
+    record = {
+        "verdict": [finding.record() for finding in findings],
+        "ranking": [method.title for method in ranked_under_damage(methods)],
+        "methods": {result.method: _record(result) for result in results},
+        **protocol_record(evaluator, trivial),
+    }
     rows = [row for result in results for row in _rows(result, trivial)]
-    write_table(folder / RESULTS, [list(rows[0]), *(list(row.values()) for row in rows)])
-
-    _write_report(folder, results, evaluators, findings, [*methods, *answers], side)
+    with replacing_together(folder, map(Path, SHEETS.values())) as stage:
+        write_table(stage / RESULTS, [list(rows[0]), *(list(row.values()) for row in rows)])
+        _write_report(stage, results, evaluators, findings, [*methods, *trivial], facts, side)
+        metrics = write_metrics(stage, "benchmark", record)
     evaluator.display.say(f"Wrote {folder / REPORT}.")
     return metrics
 
@@ -64,6 +62,7 @@ def _write_report(
     evaluators: Evaluators,
     findings: Sequence[verdict.Finding],
     methods: Sequence[MethodScores],
+    facts: Mapping[str, str],
     side: int | None,
 ) -> None:
     """Write the page, and its table and figures as files of their own."""
@@ -78,24 +77,23 @@ def _write_report(
     if evaluators.validation and any(result.trials for result in results):
         title = f"The search, on {describe_count(evaluators.validation.eval_set)} of its own"
         extra[title] = _trials(results)
-    page = Page(
-        f"Benchmark of {plural(len(results), 'method')}",
-        f"Preset {config.preset}, size {config.size}, {plural(seeds, 'seed')}, scored "
-        f"from A to B on {describe_count(evaluator.eval_set)}.",
-        findings,
-        methods,
-        Examples(evaluator, {result.method: result.model for result in results}, reverse=False),
-        notes,
-        extra,
+    examples = Examples(
+        evaluator,
+        {result.method: result.previews for result in results},
+        {result.method: Directed(result.model) for result in results},
     )
+    models = (
+        f"{verdict.joined(result.method for result in results)}; preset {config.preset}, "
+        f"size {config.size}, {plural(seeds, 'seed')}"
+    )
+    title = f"Benchmark of {plural(len(results), 'method')}"
+    page = Page(title, {"Models": models, **facts}, findings, methods, examples, notes, extra)
     page.write(folder)
     write_table(folder / TABLE_1, page.table_1.flat())
-    write_bytes(folder / FIGURE_1, page.figure_1)
+    write_bytes(folder / FIGURE_1, charts.svg(page.figure_1, len(charts.lines(methods))))
     for number, grid in page.grids.items():
         if grid:
             write_sheet(folder / SHEETS[number], grid.columns)
-        else:
-            (folder / SHEETS[number]).unlink(missing_ok=True)
 
 
 def _record(result: MethodResult) -> dict[str, Any]:
@@ -107,23 +105,22 @@ def _record(result: MethodResult) -> dict[str, Any]:
     }
 
 
-def _rows(result: MethodResult, trivial: Mapping[str, Scores]) -> Iterator[dict[str, object]]:
+def _rows(result: MethodResult, trivial: Sequence[MethodScores]) -> Iterator[dict[str, object]]:
     for seed, scores in enumerate(result.scores):
-        measures = [
-            *PIXEL_MEASURES,
-            *(name for name in LABEL_MEASURES if scores.value(name) is not None),
-        ]
+        optional = [name for name in ("mae_hu", *LABEL_MEASURES) if scores.value(name) is not None]
+        measures = [*_USUAL_MEASURES, *optional]
         for kind, robustness in scores.robustness.items():
             row: dict[str, object] = {"method": result.method, "seed": seed, "perturbation": kind}
             row |= robustness.model_dump(exclude={"levels"})
             row |= {"imitated": str(robustness.imitated).lower(), "steps": result.steps[seed]}
             row |= {name: scores.value(name, kind) for name in measures}
-            row |= {f"clean_{name}": scores.value(name) for name in measures}
+            row |= {f"clean_{name}": scores.value(name) for name in (*measures, "detail")}
             row |= {f"{m}_nl{n}": scores.value(m, kind, n) for m in measures for n in LEVELS}
-            for title, answer in trivial.items():
-                prefix = title.replace(" ", "_")
-                row[f"{prefix}_amse"] = answer.robustness[kind].amse
-                row |= {f"{prefix}_{name}": answer.value(name, kind) for name in PIXEL_MEASURES}
+            for answer in (each for each in trivial if each.kinds):
+                prefix = key_of(answer.title)
+                row[f"{prefix}_amse"] = answer.robustness(kind, "amse")
+                row |= {f"{prefix}_{name}": answer.value(name, kind) for name in _USUAL_MEASURES}
+            row |= {f"{key_of(a.title)}_clean_psnr": a.value("psnr") for a in trivial}
             yield row
 
 

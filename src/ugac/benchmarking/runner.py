@@ -9,11 +9,12 @@ import torch
 
 from ugac.benchmarking.plan import RUNS, SEARCHES, MethodPlan
 from ugac.benchmarking.search import Trial, Weights, search, trial_score
-from ugac.evaluation.eval_set import EvalSet
-from ugac.evaluation.evaluator import Evaluator
+from ugac.evaluation.answers import Directed, model_answer
+from ugac.evaluation.eval_set import Case, EvalSet
+from ugac.evaluation.evaluator import Evaluator, Preview, Scored
 from ugac.evaluation.labels import Labels
-from ugac.evaluation.protocol import LabelTask, score_model
-from ugac.evaluation.scores import Scores
+from ugac.evaluation.protocol import LabelTask
+from ugac.evaluation.scores import MethodScores, Scores
 from ugac.inference.translator import Translator
 from ugac.training.config import LENGTH_KEYS, RunConfig
 from ugac.training.train import train
@@ -38,7 +39,7 @@ class Evaluators:
         device: torch.device,
     ) -> Self:
         if tuning and not tuning.pairs and not evaluator.features:
-            raise UgacError("--search needs aligned pairs, or --realism to go by.")
+            raise UgacError("--search needs aligned pairs to go by. Give some, or pass --realism.")
         opposite = validation = None
         if task:
             back = replace(
@@ -57,12 +58,24 @@ class Evaluators:
             validation = replace(evaluator, eval_set=tuning, kinds=(), labels=None)
         return cls(evaluator, opposite, validation)
 
-    def trivial_scores(self) -> dict[str, Scores]:
-        opposite = self.opposite.trivial_scores() if self.opposite else {}
-        return {
-            title: scores.model_copy(update={"opposite": opposite.get(title)})
-            for title, scores in self.main.trivial_scores().items()
-        }
+    def trivial_scores(self) -> list[MethodScores]:
+        back = self.opposite.score(self.opposite.trivial) if self.opposite else []
+        opposite = {each.answer.title: each.scores for each in back}
+        return [
+            each._replace(
+                scores=_with_opposite(each.scores, opposite.get(each.answer.title))
+            ).method
+            for each in self.main.score(self.main.trivial)
+        ]
+
+
+def _with_opposite(scores: Scores, opposite: Scores | None) -> Scores:
+    return scores.model_copy(update={"opposite": opposite})
+
+
+def _scored(evaluator: Evaluator, model: Translator, *, reverse: bool = False) -> Scored:
+    scored = evaluator.eval_set.domains[1]
+    return evaluator.score([model_answer(model.card.method, Directed(model, reverse), scored)])[0]
 
 
 @dataclass(frozen=True)
@@ -72,6 +85,7 @@ class MethodResult:
     trials: list[Trial]
     weights: Weights
     model: Translator  # of seed 0
+    previews: dict[Case, Preview]
     steps: list[int]  # these and the scores are by seed
     scores: list[Scores]
 
@@ -93,11 +107,13 @@ class MethodRunner:
         weights = max(trials, key=lambda trial: trial.rank).weights if trials else weights
         runs = (self._run(plan, weights, seed) for seed in range(seeds))
         model, first = next(runs)
-        steps, scores = [model.card.steps_done], [first]
+        steps, scores = [model.card.steps_done], [first.scores]
         for other, later in runs:
             steps.append(other.card.steps_done)
-            scores.append(later)
-        return MethodResult(plan.method, plan.config, trials, weights, model, steps, scores)
+            scores.append(later.scores)
+        return MethodResult(
+            plan.method, plan.config, trials, weights, model, first.previews, steps, scores
+        )
 
     def _search(self, plan: MethodPlan, start: Weights, max_trials: int) -> list[Trial]:
         """Try loss weightings in short runs, all of as many steps as the first."""
@@ -125,18 +141,18 @@ class MethodRunner:
 
         return search(start, max_trials, trial)
 
-    def _run(self, plan: MethodPlan, weights: Weights, seed: int) -> tuple[Translator, Scores]:
+    def _run(self, plan: MethodPlan, weights: Weights, seed: int) -> tuple[Translator, Scored]:
         folder, settings = self.out / RUNS / plan.method, plan.overrides | {"seed": seed}
         model = self._train(folder / f"seed-{seed}", settings, weights, self.swap)
-        scores = score_model(self.evaluators.main, model)
+        scored = _scored(self.evaluators.main, model)
         if not self.evaluators.opposite:
-            return model, scores
+            return model, scored
         if "b_to_a" in model.card.directions:
-            opposite = score_model(self.evaluators.opposite, model, reverse=True)
+            opposite = _scored(self.evaluators.opposite, model, reverse=True)
         else:
             second = self._train(folder / f"seed-{seed}-opposite", settings, weights, not self.swap)
-            opposite = score_model(self.evaluators.opposite, second)
-        return model, scores.model_copy(update={"opposite": opposite})
+            opposite = _scored(self.evaluators.opposite, second)
+        return model, scored._replace(scores=_with_opposite(scored.scores, opposite.scores))
 
     def _train(
         self, folder: Path, settings: Mapping[str, Any], weights: Weights, swap: bool

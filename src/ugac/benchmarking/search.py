@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ugac.data.resampling import resize
-from ugac.evaluation.evaluator import Evaluator, model_predictor
+from ugac.evaluation.answers import Answer, Directed, Response, model_answer
+from ugac.evaluation.eval_set import Case
+from ugac.evaluation.evaluator import Evaluator
 from ugac.inference.translator import Translator
-from ugac.io.arrays import Pixels, as_planes
 
 Weights = dict[str, float]
 
@@ -55,17 +56,18 @@ def trial_score(validation: Evaluator, model: Translator) -> float:
 
     In a short run, an output that ignores its input and nears the mean image would win otherwise.
     """
-    predictor, inputs = model_predictor(model), validation.eval_set.inputs
-    context = model.card.slices
-    primary_score = validation.score(predictor, context=context).primary_score
-    if not validation.eval_set.pairs:
-        return primary_score
+    eval_set = validation.eval_set
+    cases, answer = eval_set.cases, model_answer("trial", Directed(model), eval_set.domains[1])
+    strangers = dict(zip(cases, [*cases, *cases][len(cases) // 2 :], strict=False))
 
-    def misled(images: Pixels, index: int) -> Pixels:
-        other = as_planes(inputs.slab((index + len(inputs) // 2) % len(inputs), context))
-        return predictor(resize(other, images.shape[1:3])[None], index)
+    def misled(case: Case) -> Response:
+        other = strangers[case]
+        output, ratio = answer.respond(other).output, other.input.depth / case.input.depth
+        return Response(lambda z: resize(output(int(z * ratio)), case.input.size))
 
-    return primary_score + (primary_score - validation.score(misled, context=context).primary_score)
+    answers = [answer, Answer("misled", misled)] if eval_set.pairs else [answer]
+    own, *wrong = (each.scores.primary_score for each in validation.score(answers))
+    return own + (own - wrong[0]) if wrong else own
 
 
 def _rounded(weight: float) -> float:

@@ -1,5 +1,6 @@
 """`ugac.calibrate`: make σ and intervals tell the true error, from a few aligned pairs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,18 +8,23 @@ import torch
 
 from ugac.calibration.checks import (
     independent_groups,
+    only_pairs,
     report_errors,
-    require_enough,
+    require_aligned,
     require_familiar,
     require_sound,
     require_unseen,
+    too_few,
 )
-from ugac.calibration.fit import collect_samples, fit_error_model, needed_coverage
-from ugac.data.layout import find_sources, oriented, pair_files
-from ugac.evaluation.eval_set import EvalSet, fingerprints_of
+from ugac.calibration.fit import collect_samples, fit_error_model, needed_coverage, sigma_factor
+from ugac.data.layout import find_sources, oriented
+from ugac.evaluation.answers import Directed
+from ugac.evaluation.eval_set import Case, EvalSet
+from ugac.evaluation.held_out import HeldOut
+from ugac.evaluation.protocol import announce_eval_set
 from ugac.inference.model_file import MODEL_NAME, Calibration, model_path, read_model
 from ugac.inference.translator import Translator, load
-from ugac.io.paths import AnyPath
+from ugac.io.paths import AnyPath, as_path
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
 
@@ -32,6 +38,7 @@ def calibrate(
     *,
     out: AnyPath | None = None,
     coverage: float = 0.9,
+    subject: str | None = None,
     passes: int | None = None,
     unchecked: bool = False,
     device: str = "auto",
@@ -41,7 +48,8 @@ def calibrate(
 
     `a` and `b` come in the order that `train` was given. The translations stay as they are. `out`
     gets the new model file. `unchecked` takes pairs that do not look aligned, or not like the
-    training images.
+    training images. With too few subjects to promise `coverage`, σ is only rescaled, and there
+    are no intervals.
     """
     if not _COVERAGES[0] <= coverage <= _COVERAGES[1]:
         raise UgacError(
@@ -50,31 +58,46 @@ def calibrate(
         )
     display, given = Display(quiet), load(model, device=device)
     if out is not None:
-        _require_free(Path(out), model)
+        _require_free(as_path(out), model)
     card = given.card.model_copy(update={"calibration": None})
     passes = given.tta.passes if passes is None else passes
     plain = Translator(replace(given.model, card=card, error_models={}), given.device.type, passes)
     plain.show_warnings(display)
 
-    find_sources(Path(a), Path(b))  # refuses folders that overlap
-    sources = oriented(pair_files(Path(a), Path(b)), card.swapped)
-    eval_set = EvalSet.read(sources, plain.domains(), display, unchecked or None)
+    sources = oriented(find_sources(as_path(a), as_path(b)), card.swapped)
+    files = only_pairs(HeldOut.read(sources, display, subject), display)
+    eval_set = EvalSet.of(files, plain.domains(), paired=True)
+    announce_eval_set(eval_set, display, "Calibrating")
     require_sound(eval_set)
     require_unseen(eval_set, plain.model, display)
-    subjects = independent_groups(eval_set)
-    require_enough(len(subjects), eval_set.pairs, coverage)
     if not unchecked:
-        require_familiar(eval_set, plain.model, sources)
+        require_aligned(eval_set)
+        require_familiar(eval_set, plain.model)
 
-    error_models = {}
-    with display.bar("Calibrating", eval_set.pairs * len(card.directions)) as advance:
-        for direction, own in zip(card.directions, (eval_set, eval_set.swapped()), strict=False):
-            samples = collect_samples(plain, own, subjects, direction == "b_to_a", advance)
-            names = [own.inputs.names[indices[0]] for indices in subjects]
-            report_errors(dict(zip(names, samples, strict=True)), direction, display)
-            error_models[direction] = fit_error_model(samples, coverage)
+    subjects = independent_groups(eval_set, display)
+    samples = {}
+    with display.bar("Calibrating", len(eval_set.pairs) * len(card.directions)) as advance:
+        for direction in card.directions:
+            reverse = direction == "b_to_a"
+            groups = _reversed(subjects, eval_set.swapped()) if reverse else subjects
+            samples[direction] = collect_samples(Directed(plain, reverse), groups, advance)
+            names = [group[0].input.name for group in groups]
+            report_errors(dict(zip(names, samples[direction], strict=True)), direction, display)
+
     record = Calibration(coverage=coverage, subjects=len(subjects), passes=plain.tta.passes)
-    used = torch.cat([fingerprints_of(eval_set.inputs), fingerprints_of(eval_set.targets)])
+    error_models = {}
+    if shortfall := too_few(len(subjects), len(eval_set.pairs), coverage):
+        factors = tuple(map(sigma_factor, samples.values()))
+        record = record.model_copy(update={"coverage": None, "sigma_factors": factors})
+        display.warn(f"σ is only rescaled: there are no intervals, and no promise. {shortfall}")
+    else:
+        error_models = {name: fit_error_model(own, coverage) for name, own in samples.items()}
+        display.say(
+            f"Calibrated on {len(subjects)} subjects, for {100 * coverage:g}% coverage. With the "
+            f"margin for their number, expect {needed_coverage(coverage, len(subjects)):.0%}."
+        )
+    images = [*(case.input for case in eval_set.pairs), *eval_set.targets]
+    used = torch.cat([image.fingerprints for image in images])
     calibrated = replace(
         plain.model,
         card=card.model_copy(update={"calibration": record}),
@@ -82,14 +105,17 @@ def calibrate(
         fingerprints={**plain.model.fingerprints, "calibration": used},
     )
     translator = Translator(calibrated, plain.device.type)
-    display.say(
-        f"Calibrated on {len(subjects)} independent pairs, for {100 * coverage:g}% coverage. "
-        f"With the margin for their number, expect {needed_coverage(coverage, len(subjects)):.0%}."
-    )
     if out is not None:
         translator.save(out)
         display.say(f"Wrote {out}.")
     return translator
+
+
+def _reversed(subjects: Sequence[Sequence[Case]], swapped: EvalSet) -> list[list[Case]]:
+    """Return the same groups, of the pairs with their sides exchanged."""
+    require_sound(swapped)
+    by_target = {case.target.path: case for case in swapped.pairs if case.target}
+    return [[by_target[case.input.path] for case in group] for group in subjects]
 
 
 def _require_free(out: Path, model: Translator | AnyPath) -> None:
@@ -104,6 +130,6 @@ def _require_free(out: Path, model: Translator | AnyPath) -> None:
         replaceable = read_model(out).card.calibration is not None
     except UgacError:
         replaceable = False
-    is_input = not isinstance(model, Translator) and out.samefile(model_path(Path(model)))
+    is_input = not isinstance(model, Translator) and out.samefile(model_path(as_path(model)))
     if is_input or not replaceable:
         raise UgacError(f"{out}: exists, and would be lost. Choose another --out.")

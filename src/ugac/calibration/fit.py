@@ -6,21 +6,26 @@ miss, and a new subject's expected loss is bounded.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle
+from operator import itemgetter
 from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ugac.data.foreground import foreground
 from ugac.data.perturbations import perturb
-from ugac.evaluation.eval_set import EvalSet
-from ugac.evaluation.uncertainty import maps_at, thinned
-from ugac.inference.translator import Translator
-from ugac.inference.uncertainty import ErrorModel, scatter
-from ugac.io.arrays import Pixels
+from ugac.data.resampling import resize
+from ugac.evaluation.answers import Directed
+from ugac.evaluation.eval_set import Case
+from ugac.evaluation.metrics import thinned
+from ugac.evaluation.uncertainty import concatenated
+from ugac.inference.maps import Maps
+from ugac.inference.tiling import TiledPredictor
+from ugac.inference.uncertainty import MIN_SIGMA, ErrorModel, scatter
+from ugac.io.arrays import Pixels, slab
 
 _PIXELS = 2**17  # of all subjects' foreground
 _MIN_PIXELS = 256  # of an image
@@ -47,37 +52,59 @@ def _joined(samples: Sequence[Sample]) -> Sample:
 
 
 def collect_samples(
-    model: Translator,
-    eval_set: EvalSet,
-    subjects: Sequence[Sequence[int]],
-    reverse: bool,
-    advance: Callable[[], None],
+    directed: Directed, subjects: Sequence[Sequence[Case]], advance: Callable[[], None]
 ) -> list[Sample]:
-    """Return a sample of each subject, given the indices of its pairs."""
+    """Return a sample of each subject, given its pairs."""
+    model, reverse = directed
     with_cues = replace(model.uncertainty(reverse=reverse), error_model=None, with_cues=True)
     predictor = replace(model.predictor(reverse=reverse), uncertainty=with_cues)
-    rng = np.random.default_rng(0)
+    rng, damages = np.random.default_rng(0), cycle(_DAMAGE)
 
-    def sample(index: int, limit: int) -> Sample:
-        slab, truth = eval_set.inputs.slab(index, model.context), eval_set.targets[index]
-        shown = foreground(eval_set.inputs[index], truth)
-        others = int(_OTHER_SHARE * min(limit, int(shown.sum())))
-        damaged = np.stack([perturb(x, *_DAMAGE[index % len(_DAMAGE)], 0) for x in slab])
-        parts = []
+    def of_slice(case: Case, z: int, clean: Pixels, limit: int) -> Iterator[Sample]:
+        # Without smoothing, since the promise is of the file's own voxels.
+        truth, shown, has_data = (
+            resize(np.atleast_3d(values), clean.shape[1:3], labels=True)
+            for values in (case.truth(z), np.uint8(case.foreground(z)), np.uint8(case.counted(z)))
+        )
+        shown, rest = shown[..., 0] > 0, (has_data > shown)[..., 0]
+        others, damage = int(_OTHER_SHARE * min(limit, int(shown.sum()))), next(damages)
+        damaged = np.stack([perturb(x, *damage, 0) for x in clean])
         for source, wanted in (
-            (slab, thinned(shown, limit, rng) | thinned(~shown, others, rng)),
-            (damaged, thinned(shown, others, rng) | thinned(~shown, others // 2, rng)),
+            (clean, thinned(shown, limit, rng) | thinned(rest, others, rng)),
+            (damaged, thinned(shown, others, rng) | thinned(rest, others // 2, rng)),
         ):
-            maps, counted = maps_at(predictor, source, wanted), shown[wanted] & (source is slab)
+            maps, counted = _maps_at(predictor, source, wanted), shown[wanted] & (source is clean)
             rows = maps.cues, maps.image - truth[wanted], maps.sigma, counted
-            parts.append(Sample(*map(torch.from_numpy, rows)))
-        advance()
-        return _joined(parts)
+            yield Sample(*map(torch.from_numpy, rows))
 
-    return [
-        _joined([sample(i, max(_PIXELS // len(subjects) // len(own), _MIN_PIXELS)) for i in own])
-        for own in subjects
-    ]
+    def of_subject(cases: Sequence[Case]) -> Iterator[Sample]:
+        for case in cases:
+            image = case.input.for_network()
+            limit = max(_PIXELS // len(subjects) // len(cases) // len(case.chosen), _MIN_PIXELS)
+            for z in case.chosen:
+                yield from of_slice(case, z, slab(image, z, model.context), limit)
+            advance()
+
+    return [_joined(list(of_subject(cases))) for cases in subjects]
+
+
+def _maps_at(predictor: TiledPredictor, slices: Pixels, wanted: Pixels) -> Maps[Pixels]:
+    """Return pixels×channels of each map of the middle slice, where `wanted`, row by row."""
+    middle, parts, places = len(slices) // 2, [], []
+    for (depths, rows, columns), maps in predictor.pieces(slices):
+        if depths.start <= middle < depths.stop:
+            y, x = np.nonzero(wanted[rows, columns])
+            places.append((rows.start + y) * wanted.shape[1] + columns.start + x)
+            parts.append(maps.apply(itemgetter((middle - depths.start, y, x))))
+    _, order = np.unique(np.concatenate(places), return_index=True)  # pieces may repeat
+    return concatenated(parts).apply(lambda values: values[order])
+
+
+def sigma_factor(subjects: Sequence[Sample]) -> float:
+    """Return what gives σ the mean square of the error, with each subject weighing the same."""
+    errors = sum(s.errors[s.counted].square().mean().item() for s in subjects)
+    sigmas = sum(s.sigma[s.counted].clamp_min(MIN_SIGMA).square().mean().item() for s in subjects)
+    return math.sqrt(errors / sigmas)
 
 
 def fit_error_model(subjects: Sequence[Sample], coverage: float) -> ErrorModel:

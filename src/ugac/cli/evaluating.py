@@ -49,12 +49,25 @@ Realism = Annotated[
     ),
 ]
 Clip = Annotated[bool, typer.Option("--clip", help="Clip damaged input to the images' range.")]
-Limit = Annotated[int | None, typer.Option(metavar="N", help="Score at most N images.")]
+Subject = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PATTERN",
+        help="A regular expression that finds the subject in a file's relative path.",
+    ),
+]
+Limit = Annotated[int | None, typer.Option(metavar="N", help="Score at most N files.")]
 
 
 @app.command(epilog="Example: ugac evaluate run test_t1/ test_t2/ --out report")
 def evaluate(
-    model: Model,
+    model: Annotated[
+        Path,
+        typer.Argument(
+            metavar="MODEL",
+            help="A model file, a run folder, hf://owner/name, or another tool's outputs.",
+        ),
+    ],
     a: Annotated[
         Path,
         typer.Argument(
@@ -63,12 +76,26 @@ def evaluate(
         ),
     ],
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Gets report.html, metrics.json, images.csv.")
+        Path, typer.Option(metavar="DIR", help="Gets report.html, metrics.json and two tables.")
     ],
     b: Annotated[
         Path | None, typer.Argument(metavar="[B]", help="Held-out images of domain B.")
     ] = None,
+    compare: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="MODEL", help="Another to score beside it. May be repeated."),
+    ] = None,
     reverse: Reverse = False,
+    damage: Annotated[
+        str, typer.Option(metavar="none|paper|all|KIND,KIND", help="What to try on the input.")
+    ] = "all",
+    mask: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="MASKS", help="Score where these are not zero: one each, or one file."
+        ),
+    ] = None,
+    subject: Subject = None,
     paired: Paired = None,
     palette: Palette = None,
     scorer_data: Annotated[
@@ -93,7 +120,11 @@ def evaluate(
             a,
             b,
             out=out,
+            compare=compare or (),
             reverse=reverse,
+            damage=damage,
+            mask=mask,
+            subject=subject,
             paired=paired,
             palette=palette,
             scorer_data=scorer_data,
@@ -147,6 +178,7 @@ def benchmark(
             help="A setting, for one method or for all that have it.",
         ),
     ] = None,
+    subject: Subject = None,
     paired: Paired = None,
     palette: Palette = None,
     realism: Realism = None,
@@ -170,6 +202,7 @@ def benchmark(
             swap=swap,
             resize=resize,
             settings=dict(map(assignment, assignments or ())),
+            subject=subject,
             paired=paired,
             palette=palette,
             realism=realism,
@@ -204,6 +237,7 @@ def calibrate(
     coverage: Annotated[
         float, typer.Option(metavar="SHARE", help="Of pixels within their intervals.")
     ] = 0.9,
+    subject: Subject = None,
     passes: Passes = None,
     unchecked: Annotated[
         bool,
@@ -214,7 +248,7 @@ def calibrate(
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
-    """Fit σ to the true error, and set intervals. 90% takes 10 pairs, and better 20."""
+    """Fit σ to the true error, and set intervals. 90% takes 10 subjects, and better 20."""
     with plain_errors():
         ugac.calibrate(
             model,
@@ -222,6 +256,7 @@ def calibrate(
             b,
             out=out,
             coverage=coverage,
+            subject=subject,
             passes=passes,
             unchecked=unchecked,
             device=device,

@@ -4,7 +4,7 @@ Each takes one H×W×C image, nominally in [0, 1], and leaves its result unclipp
 """
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import imagecodecs
@@ -13,8 +13,10 @@ from numpy.random import Generator
 from scipy.ndimage import gaussian_filter
 
 from ugac.io.arrays import Pixels
+from ugac.utils.errors import UgacError
 
 LEVELS = (1, 2, 3)  # the paper's NL1 to NL3; NL0 is the clean image
+LEVEL_NAMES = ("clean", "mild", "medium", "strong")
 
 
 def _normal(image: Pixels, rng: Generator) -> Pixels:
@@ -96,6 +98,20 @@ PERTURBATIONS = {
     "stripes": Perturbation("Stripes", _stripes, "amplitude", (0.1, 0.2, 0.3)),
 }
 PAPER_NOISES = ("gaussian", "uniform", "impulse")
+
+
+def kinds_named(damage: str | Iterable[str]) -> list[str]:
+    """Return the kinds of `none`, `paper`, `all` and kinds' own names, listed or with commas."""
+    sets = {"none": (), "paper": PAPER_NOISES, "all": tuple(PERTURBATIONS)}
+    chosen: set[str] = set()
+    for name in map(str.strip, damage.split(",") if isinstance(damage, str) else damage):
+        if name not in sets and name not in PERTURBATIONS:
+            raise UgacError(
+                f"there is no damage {name!r}. Give none, paper, all, or some of: "
+                f"{', '.join(PERTURBATIONS)}."
+            )
+        chosen.update(sets.get(name, [name]))
+    return [kind for kind in PERTURBATIONS if kind in chosen]
 
 
 def perturb(image: Pixels, kind: str, level: int, seed: int = 0) -> Pixels:

@@ -74,7 +74,7 @@ def read_all(
             image = read_source(sources[users[path][0]], path)
             parts = [half_of(image, sources[index].half) for index in users[path]]
             return [
-                LoadedImage(path, ImageStats.of(p), _kept(p, cache) if cache else None)
+                LoadedImage(path, ImageStats.of(p), kept(p, cache) if cache else None)
                 for p in parts
             ]
         except UgacError as error:
@@ -93,7 +93,7 @@ def read_all(
     return images, [result for result in results.values() if isinstance(result, str)]
 
 
-def _kept(image: Image, cache: Cache) -> Image:
+def kept(image: Image, cache: Cache) -> Image:
     no_data = None if image.no_data is None else cache.keep(image.no_data)
     return replace(image, pixels=cache.keep(image.pixels), no_data=no_data)
 

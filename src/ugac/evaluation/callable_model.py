@@ -7,50 +7,43 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ugac.data.dataset import read_all
-from ugac.data.layout import Sources
-from ugac.data.normalization import DIRECTIONS, Domain, fit_domain
+from ugac.data.normalization import Domain
+from ugac.evaluation.held_out import HeldOut
 from ugac.ggd import Estimate
 from ugac.inference.model_file import Model, ModelCard
 from ugac.inference.translator import Translator, as_array
 from ugac.io.arrays import Pixels
 from ugac.io.image import MAX_PIXELS, with_channels
 from ugac.nets.generator import Generator
-from ugac.utils.errors import UgacError, listing
-from ugac.utils.progress import Display
+from ugac.utils.errors import UgacError
 
 Function = Callable[[Pixels], ArrayLike]
 
 
-def as_translator(function: Function, sources: Sources, display: Display) -> Translator:
-    """Wrap a function for either direction, with the ranges of the files that it will be given."""
+def as_translator(function: Function, files: HeldOut) -> Translator:
+    """Wrap a function from inputs to targets, with the ranges of their files."""
     if isinstance(function, torch.nn.Module):
         raise UgacError(
             "a module cannot tell its layout and range. Wrap it in a function that takes an H×W "
             "or H×W×C NumPy array in the files' units."
         )
-    files, problems = read_all(sources, None, display)
-    if not all(files):
-        raise UgacError(listing(problems))
     domains = []
-    for source, found in zip(sources, files, strict=True):
-        all_stats = {path: file.stats for path, file in found.items()}
-        domain = fit_domain(source.folder, all_stats)
-        if domain.scaling == "per_image":  # the function expects the files' own values
-            domain = fit_domain(source.folder, all_stats, "fitted")
-        domains.append(domain.model_copy(update={"spacing_mm": None}))
+    for side in (files.inputs, files.targets):
+        domain = side.fitted_domain()
+        # The function expects the files' own values.
+        domains.append(side.fitted_domain("fitted") if domain.scaling == "per_image" else domain)
     card = ModelCard(
         method=getattr(function, "__name__", type(function).__name__),
         generator=None,
         heads=False,
-        directions=DIRECTIONS,
+        directions=("a_to_b",),
         a=domains[0],
         b=domains[1],
         steps_done=0,
         steps_planned=0,
     )
-    generators = {name: _FunctionGenerator(function, *card.domains(name)) for name in DIRECTIONS}
-    return Translator(Model(card, generators), "cpu")
+    generator = _FunctionGenerator(function, card.a, card.b)
+    return Translator(Model(card, {"a_to_b": generator}), "cpu")
 
 
 class _FunctionGenerator(Generator):
@@ -63,7 +56,7 @@ class _FunctionGenerator(Generator):
 
     def forward(self, x: Tensor) -> Estimate:
         source = self._source
-        images = x.permute(0, 2, 3, 1).numpy() * source.span + source.low
+        images = source.to_units(x.permute(0, 2, 3, 1).numpy())
         if np.dtype(source.dtype).kind != "f":  # undo the rounding of the way there and back
             whole = np.rint(images)
             images = np.where(np.abs(images - whole) < 3e-7 * source.span, whole, images)
@@ -74,12 +67,12 @@ class _FunctionGenerator(Generator):
         image = image.repeat(3, axis=2) if self._source.grey_as_rgb else image
         with torch.inference_mode(False):
             given = self._function(image[..., 0] if image.shape[2] == 1 else image)
-        result = np.atleast_3d(as_array(given))
-        target = self._target
+        result, target, size = as_array(given), self._target, image.shape[:2]
         channels = {target.channels, 3 if target.grey_as_rgb else target.channels}
-        if result.shape[:-1] != image.shape[:2] or result.shape[-1] not in channels:
+        shapes = [*([size] if 1 in channels else []), *((*size, n) for n in sorted(channels))]
+        if result.shape not in shapes or result.dtype.kind not in "uif":
             raise UgacError(
-                f"the function returned shape {result.shape}, not "
-                f"{(*image.shape[:2], max(channels))}. Keep the size, and put channels last."
+                f"the function returned {result.dtype} of shape {result.shape}, not numbers of "
+                f"shape {shapes[0]}. Return one image of the input's size, with channels last."
             )
-        return with_channels(result.astype(np.float32), target.channels)
+        return with_channels(result.reshape(*size, -1).astype(np.float32), target.channels)

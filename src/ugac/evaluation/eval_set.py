@@ -1,308 +1,360 @@
-"""The held-out images that a model is scored on, and which of them are aligned pairs."""
+"""The held-out images that answers are scored on. Each stays whole, and on its own voxels."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ugac.data.dataset import LoadedImage, read_all
+from ugac.data.alignment import misalignment, on_grid_of
+from ugac.data.conversion import in_plane, to_domain
 from ugac.data.fingerprints import among, fingerprints
-from ugac.data.foreground import is_blank
-from ugac.data.layout import Sources, partners
+from ugac.data.foreground import content, is_blank
+from ugac.data.image_stats import filled_slices
 from ugac.data.normalization import Domain
-from ugac.data.sampling import ImageSlices
+from ugac.data.reading import kept
+from ugac.data.subjects import Subjects
+from ugac.evaluation.held_out import Companions, HeldOut, Side, image_of
 from ugac.evaluation.metrics import look_unrelated
-from ugac.io.arrays import Array, Cache, Pixels, slab, spread, whole
-from ugac.io.files import relative_name
-from ugac.utils.errors import UgacError, listing
-from ugac.utils.progress import Display
+from ugac.io.arrays import Array, Pixels, slab, spread
+from ugac.io.image import Image
+from ugac.utils.errors import UgacError, about, listing
 
 _MAX_PIXELS = 2**26
-_SLICES_OF_A_VOLUME = 16
-_CONTEXT = 5  # a slice's neighbours vote on it, and read their own neighbours
+SLICES_OF_A_VOLUME = 16
 _BLANK_SHARE = 0.05  # of the contrast of the domain's fuller images
+_COMPARED_PAIRS = 64
 
 
-class SliceId(NamedTuple):
-    file: Path
-    z: int | None = None  # None for a picture
+def some[Item](items: Sequence[Item], limit: int) -> list[Item]:
+    """Return at most so many, spread evenly."""
+    return [items[index] for index in spread(len(items), limit)]
 
-    def __str__(self) -> str:
-        return self.file.as_posix() if self.z is None else f"{self.file.as_posix()}#{self.z}"
 
-    def within(self, folder: Path) -> SliceId:
-        return SliceId(relative_name(self.file, folder), self.z)
+@dataclass(frozen=True, eq=False)
+class EvalImage:
+    """A file in a domain's plane. Indexing hands out a slice as H×W×C, in the networks' range."""
+
+    path: Path
+    name: str
+    subject: str
+    image: Image
+    domain: Domain
+    scaled: Array
+
+    @classmethod
+    def of(cls, side: Side, path: Path, domain: Domain) -> Self:
+        with about(path):
+            image = in_plane(image_of(side.files[path]), domain)
+            if math.prod(image.pixels.shape[1:3]) > _MAX_PIXELS:
+                raise UgacError(f"is past the limit of {_MAX_PIXELS:,} pixels to score. Crop it.")
+            scaled = to_domain(image, domain, resample=False).scaled
+        return cls(path, side.name(path), side.subjects.of[path], image, domain, scaled)
+
+    def in_domain(self, domain: Domain) -> EvalImage:
+        if domain == self.domain:
+            return self
+        scaled = to_domain(self.image, domain, resample=False).scaled
+        return replace(self, domain=domain, scaled=scaled)
+
+    def __getitem__(self, z: int) -> Pixels:
+        return slab(self.scaled, z, 1)[0]
+
+    def has_data(self, z: int) -> Pixels:
+        return ~_marked([self.image.no_data], z, self.size)
 
     @property
-    def name(self) -> str:
-        return str(self.within(self.file.parent))
+    def depth(self) -> int:
+        return self.scaled.shape[0]
 
-
-Images = dict[SliceId, Pixels]  # each S×H×W×C
-Pairs = dict[SliceId, SliceId]
-
-
-@dataclass(frozen=True)
-class EvalImages:
-    """One domain's slices. Indexing hands one out as H×W×C, in the networks' range."""
-
-    domain: Domain
-    images: list[Pixels]  # each S×H×W×C: a picture alone, or a slice among its neighbours
-    ids: list[SliceId]  # with relative paths
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def __getitem__(self, index: int) -> Pixels:
-        return self.slab(index, 1)[0]
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.scaled.shape[1:3]
 
     @cached_property
-    def names(self) -> list[str]:
-        return list(map(str, self.ids))
+    def chosen(self) -> list[int]:
+        """Return the slices that stand for a volume."""
+        return some(filled_slices(self.scaled).tolist(), SLICES_OF_A_VOLUME)
 
-    def slab(self, index: int, context: int) -> Pixels:
-        """Return a slice with so many around it, itself included."""
-        image = self.images[index]
-        return self.domain.scale(slab(image, len(image) // 2, context))
+    def for_network(self) -> Array:
+        """Return it at the domain's pixel size."""
+        return to_domain(self.image, self.domain).scaled
 
-    def files(self) -> dict[str, list[int]]:
-        """Return the indices of each file's slices."""
-        files = defaultdict(list)
-        for index, slice_id in enumerate(self.ids):
-            files[slice_id.file.as_posix()].append(index)
-        return files
+    @cached_property
+    def network_size(self) -> tuple[int, ...]:
+        return self.for_network().shape[1:3]
 
-    def subset(self, indices: Sequence[int]) -> EvalImages:
-        images, ids = [self.images[i] for i in indices], [self.ids[i] for i in indices]
-        return EvalImages(self.domain, images, ids)
+    @cached_property
+    def fingerprints(self) -> Tensor:
+        return fingerprints(self.for_network(), np.array(self.chosen))
+
+
+def _marked(masks: Iterable[Array | None], z: int, size: tuple[int, ...]) -> Pixels:
+    """Tell where any of the masks is not zero in a slice."""
+    marked = np.zeros(size, bool)
+    for mask in masks:
+        if mask is not None:
+            marked |= slab(mask, z, 1)[0].any(axis=2)
+    return marked
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """An input, and what belongs to it on its voxels."""
+
+    input: EvalImage
+    no_data: list[Array | None]
+    mask: Array | None = None
+    outputs: list[Array] = field(default_factory=list)  # of other tools, in the networks' range
+    target: EvalImage | None = None  # its aligned partner, as that file is
+    truths: Array | None = None
+
+    def truth(self, z: int) -> Pixels:
+        assert self.truths is not None
+        return slab(self.truths, z, 1)[0]
+
+    def counted(self, z: int) -> Pixels:
+        """Tell where a slice is scored: where both sides hold data, within any mask."""
+        has_data = ~_marked(self.no_data, z, self.input.size)
+        return has_data if self.mask is None else has_data & _marked([self.mask], z, has_data.shape)
+
+    def foreground(self, z: int) -> Pixels:
+        """Tell where a pair's slice is scored and either side shows something, if anywhere."""
+        assert self.target
+        sides = (self.input[z], self.input.domain), (self.truth(z), self.target.domain)
+        first, second = (content(image, domain.background_level) for image, domain in sides)
+        shown = (first | second) & self.counted(z)
+        return shown if shown.any() else self.counted(z)
+
+    def filled_in(self, outputs: Pixels, z: int, truth: Pixels) -> Pixels:
+        """Put the truth where there is no data, which a window around a pixel may reach."""
+        missing = _marked(self.no_data, z, self.input.size)
+        return np.where(missing[..., None], truth, outputs) if missing.any() else outputs
+
+    @cached_property
+    def scored(self) -> list[int]:
+        return [z for z in range(self.input.depth) if self.counted(z).any()]
+
+    @cached_property
+    def chosen(self) -> list[int]:
+        """Return the scored slices that stand for a volume."""
+        filled = set(filled_slices(self.input.scaled).tolist())
+        return some([z for z in self.scored if z in filled] or self.scored, SLICES_OF_A_VOLUME)
+
+    @property
+    def middle(self) -> int:
+        return self.chosen[len(self.chosen) // 2]
 
 
 @dataclass(frozen=True)
 class EvalSet:
-    """Inputs, and real images of the target domain. The first `pairs` of each are aligned."""
-
-    inputs: EvalImages
-    targets: EvalImages
-    whole: tuple[EvalImages, EvalImages]  # both, before any were set aside
-    pairs: int
-    notes: list[str] = field(default_factory=list)  # how the files were understood
-    problems: list[str] = field(default_factory=list)  # files that had to be left out
-    patients: dict[str, str | None] = field(default_factory=dict)  # of the inputs' files, in DICOM
+    files: HeldOut
+    domains: tuple[Domain, Domain]  # of inputs and targets
+    cases: list[Case]  # the pairs first
+    targets: list[EvalImage]  # the real images of that domain; the pairs' first
+    all_targets: list[EvalImage]  # before any were set aside
+    notes: list[str]  # how the files were understood
+    problems: list[str]  # files that had to be left out
 
     @classmethod
-    def read(
-        cls,
-        sources: Sources,
-        domains: tuple[Domain, Domain],
-        display: Display,
-        paired: bool | None = None,
-    ) -> Self:
-        """Read inputs and targets. `paired` overrules the test of whether namesakes are pairs."""
-        files, problems = read_all(sources, Cache(), display)
-        a, b = (_in_domain(*side, problems) for side in zip(files, domains, strict=True))
-        if not a or not b:
-            raise UgacError(listing(problems))
-        named = {} if paired is False else partners(*sources)
-        named = {p: q for p, q in named.items() if p in a and q in b}
-        apart = [p for p, q in named.items() if not files[0][p].stats.overlays(files[1][q].stats)]
-        named = {p: q for p, q in named.items() if paired or p not in apart}
-        run = max(len(_chosen_slices(part)) for part in a.values())
-        pairing = _Pairing(*_sliced(a, b, named), paired, run)
-        if paired and not pairing.pairs:
-            raise UgacError(
-                f"{sources[0].folder} and {sources[1].folder} hold no two images of one name and "
-                "size. Rename the pairs, or leave out --paired."
-            )
-        sides = []
-        for source, domain, images, leading in zip(
-            sources,
-            domains,
-            (pairing.first, pairing.second),
-            (pairing.pairs, pairing.pairs.values()),
-            strict=True,
-        ):
-            order = list(dict.fromkeys([*leading, *images]))
-            ids = [key.within(source.folder) for key in order]
-            sides.append(EvalImages(domain, [images[key] for key in order], ids))
-        notes = pairing.notes + [source.note for source in sources if source.note]
-        if apart and not paired:
-            notes.append(
-                f"{len(apart)} scan(s), such as {apart[0].name}, do not overlay their namesakes."
-            )
-        problems = list(dict.fromkeys(problems + pairing.problems))
-        patients = {
-            relative_name(path, sources[0].folder).as_posix(): file.stats.subject
-            for path, file in files[0].items()
-        }
-        both = sides[0], sides[1]
-        return cls(*both, both, len(pairing.pairs), notes, problems, patients)
+    def of(cls, files: HeldOut, domains: tuple[Domain, Domain], paired: bool | None = None) -> Self:
+        """`paired` overrules the test of whether namesakes are pairs."""
+        builder = _Builder(files, domains, paired)
+        partners = [case.target for case in builder.cases if case.target]
+        targets = list(dict.fromkeys([*partners, *builder.targets.values()]))
+        cases = sorted(builder.cases, key=lambda case: case.target is None)
+        return cls(files, domains, cases, targets, targets, builder.notes, builder.problems)
 
-    def truth(self, index: int) -> Pixels | None:
-        return self.targets[index] if index < self.pairs else None
+    @cached_property
+    def pairs(self) -> list[Case]:
+        return [case for case in self.cases if case.target]
 
-    def swapped(self) -> Self:
-        return replace(self, inputs=self.targets, targets=self.inputs, whole=self.whole[::-1])
+    @cached_property
+    def subjects(self) -> Subjects:
+        """Return those of the pairs or, without any, of the inputs."""
+        inputs = [case.input for case in self.pairs or self.cases]
+        return replace(self.files.inputs.subjects, of={own.path: own.subject for own in inputs})
 
-    def exchanged(self) -> Self:
-        """Return the set as if each folder had been given as the other domain."""
-        inputs = replace(self.targets, domain=self.inputs.domain)
-        targets = replace(self.inputs, domain=self.targets.domain)
-        return replace(self, inputs=inputs, targets=targets, whole=(inputs, targets))
+    @cached_property
+    def misaligned(self) -> list[str]:
+        """Return a sentence for each pair whose images plainly do not lie on each other."""
+        return [
+            f"{case.input.name} and its truth {fault}."
+            for case in self.pairs
+            if case.truths is not None and (fault := misalignment(case.input.scaled, case.truths))
+        ]
+
+    def swapped(self, domains: tuple[Domain, Domain] | None = None) -> EvalSet:
+        """Return the set with its targets as inputs, in their own domain or in these."""
+        files = replace(
+            self.files,
+            inputs=self.files.inputs.only({case.input.path for case in self.cases}),
+            targets=self.files.targets.only({target.path for target in self.targets}),
+        )
+        return EvalSet.of(files.swapped(), domains or self.domains[::-1], bool(self.pairs))
 
     def thinned(self, limit: int | None) -> Self:
-        """Keep at most so many inputs, spread evenly."""
-        total = max(len(self.inputs), len(self.targets))
-        if limit is None or limit >= total:
+        """Keep at most so many inputs, spread evenly; pairs before others."""
+        if limit is None:
             return self
-        pool = max(self.pairs or min(len(self.inputs), len(self.targets)), limit)
-        kept = set(spread(pool, limit).tolist())
-        return self.where([index in kept for index in range(total)])
+        pairs = some(self.pairs, limit)
+        others = some(self.cases[len(self.pairs) :], limit - len(pairs))
+        return self.only({*pairs, *others}, some(self.lone_targets, limit - len(pairs)))
 
-    def where(self, wanted: Sequence[bool]) -> Self:
-        """Keep the inputs and targets of the wanted indices; `wanted` covers the longer side."""
-        inputs, targets = (
-            side.subset([i for i in range(len(side)) if wanted[i]])
-            for side in (self.inputs, self.targets)
-        )
-        return replace(self, inputs=inputs, targets=targets, pairs=sum(wanted[: self.pairs]))
+    @property
+    def lone_targets(self) -> list[EvalImage]:
+        return self.targets[len(self.pairs) :]
 
+    def only(self, cases: Collection[Case], lone_targets: Sequence[EvalImage]) -> Self:
+        kept = [case for case in self.cases if case in cases]
+        partners = [case.target for case in kept if case.target]
+        return replace(self, cases=kept, targets=[*partners, *lone_targets])
 
-def _in_domain(
-    files: Mapping[Path, LoadedImage], domain: Domain, problems: list[str]
-) -> dict[Path, ImageSlices]:
-    parts = {}
-    for path, file in files.items():
-        try:
-            if math.prod(file.stats.shape[1:3]) > _MAX_PIXELS:
-                raise UgacError(
-                    f"{path}: is past the limit of {_MAX_PIXELS:,} pixels for scoring. Crop it."
-                )
-            parts[path] = ImageSlices(file.in_domain(domain), file.stats.filled)
-        except UgacError as error:
-            problems.append(str(error))
-    return parts
+    def seen_files(self, known: Tensor | None) -> list[str]:
+        """Name the files that are among the known: pictures, and volumes with most slices."""
+        if known is None:
+            return []
+        images = [*(case.input for case in self.cases), *self.targets]
+        prints = [image.fingerprints for image in images]
+        found = np.split(among(torch.cat(prints), known), np.cumsum(list(map(len, prints)))[:-1])
+        seen = (image.name for image, own in zip(images, found, strict=True) if own.mean() > 0.5)
+        return list(dict.fromkeys(seen))
 
 
-def _chosen_slices(part: ImageSlices) -> Pixels:
-    return part.slices[spread(len(part.slices), _SLICES_OF_A_VOLUME)]
+def are_unrelated(pairs: Sequence[Case]) -> bool:
+    compared = some(pairs, _COMPARED_PAIRS)
+    return look_unrelated([(case.input[case.middle], case.truth(case.middle)) for case in compared])
 
 
-def _sliced(
-    a: Mapping[Path, ImageSlices], b: Mapping[Path, ImageSlices], named: Mapping[Path, Path]
-) -> tuple[Images, Images, Pairs]:
-    """Turn each volume into a few of its slices, and its partner into the same ones."""
-
-    def cut(path: Path, image: Array, chosen: Pixels) -> Images:
-        if image.shape[0] == 1:
-            return {SliceId(path): whole(image)}
-        return {SliceId(path, z): slab(image, z, _CONTEXT).copy() for z in chosen.tolist()}
-
-    first: Images = {}
-    second: Images = {}
-    pairs: Pairs = {}
-    aligned = {p: q for p, q in named.items() if a[p].image.shape[0] == b[q].image.shape[0]}
-    for path, part in a.items():
-        first |= (own := cut(path, part.image, _chosen_slices(part)))
-        if path in aligned:
-            second |= (truths := cut(aligned[path], b[aligned[path]].image, _chosen_slices(part)))
-            pairs |= zip(own, truths, strict=True)
-    for path in sorted(b.keys() - set(aligned.values())):
-        second |= cut(path, b[path].image, _chosen_slices(b[path]))
-    return first, second, pairs
+def blank_files(side: Side) -> set[Path]:
+    contrasts = np.array([np.ptp(file.stats.extremes) for file in side.files.values()])
+    return set(compress(side.files, is_blank(contrasts, _BLANK_SHARE)))
 
 
-class _Pairing:
-    """Sorts both domains' images. `paired` overrules the test of whether namesakes are pairs."""
+class _Builder:
+    """Brings the files into their domains, and each input's companions onto its voxels."""
 
-    def __init__(
-        self,
-        first: Images,
-        second: Images,
-        named: Pairs,
-        paired: bool | None,
-        run: int,
-    ) -> None:
-        """`named` matches namesakes, and `run` is how many slices in a row come from one volume."""
-        self.notes: list[str] = []
-        self.problems: list[str] = []
-        self._run = run
-        self.first, self.second = self._without_blanks(first, second, named)
-        named = {p: q for p, q in named.items() if p in self.first}
-        self.pairs = {p: q for p, q in named.items() if first[p].shape[:3] == second[q].shape[:3]}
-
-        if paired is None and (doubt := self._doubt()):
-            self.notes.append(doubt)
-            self.pairs = {}
-            return
-        self.problems = [
-            f"{p} and {q} differ in size. Pairs must be aligned."
-            for p, q in named.items()
-            if p not in self.pairs
+    def __init__(self, files: HeldOut, domains: tuple[Domain, Domain], paired: bool | None) -> None:
+        self._files, self._domains = files, domains
+        self.notes = [
+            side.source.note for side in (files.inputs, files.targets) if side.source.note
         ]
-        if self.pairs and (lone := [key for key in self.first if key not in self.pairs]):
+        self.notes += [
+            f"{side.name(path)} {warning}"
+            for side in (files.inputs, files.targets)
+            for path, file in side.files.items()
+            for warning in file.stats.warnings
+        ]
+        self.problems = list(files.problems)
+        namesakes = {} if paired is False else files.namesakes
+        inputs, self.targets = map(
+            self._in_domain, self._without_blanks(namesakes), domains, strict=True
+        )
+        lone = [case for image in inputs.values() if (case := self._case(image))]
+        if not lone or not self.targets:
+            raise UgacError(listing(self.problems))
+
+        pairs, unfit = {}, []
+        for case in lone:
+            if target := self.targets.get(namesakes.get(case.input.path, Path())):
+                try:
+                    pairs[case] = self._paired(case, target)
+                except UgacError as error:
+                    unfit.append(f"{target.path}: {error}")
+        if paired and not pairs:
+            raise UgacError(listing(unfit) or f"{self._no_namesakes()}. Name the pairs alike.")
+        if paired is None and (doubt := self._doubt(list(pairs.values()), len(lone), unfit)):
+            self.notes.append(doubt)
+            pairs, unfit = {}, []
+        self.problems += unfit
+        self.cases = [pairs.get(case, case) for case in lone]
+        if pairs and (others := [case.input.name for case in lone if case not in pairs]):
             self.notes.append(
-                f"{len(lone)} input(s), such as {lone[0].name}, have no partner, and "
-                "count only where no truth is needed."
+                f"{len(others)} input(s), such as {others[0]}, have no partner, and count only "
+                "where no truth is needed."
             )
 
-    def _without_blanks(self, first: Images, second: Images, named: Pairs) -> tuple[Images, Images]:
-        """Leave out empty slices, on which a copy's boundless PSNR would outweigh all others."""
-        blank_first, blank_second = (
-            set(compress(side, are_blank(side.values()))) for side in (first, second)
+    def _without_blanks(self, namesakes: dict[Path, Path]) -> tuple[Side, Side]:
+        """Leave out empty images, on which a copy's boundless PSNR would outweigh all others."""
+        inputs, targets = self._files.inputs, self._files.targets
+        first, second = blank_files(inputs), blank_files(targets)
+        first, second = (
+            {path for path in first if path not in namesakes or namesakes[path] in second},
+            second - {target for path, target in namesakes.items() if path not in first},
         )
-        both = {p: q for p, q in named.items() if p in blank_first and q in blank_second}
-        gone_first = blank_first - named.keys() | both.keys()
-        gone_second = blank_second - set(named.values()) | set(both.values())
-        if gone := sorted([*gone_first, *gone_second], key=str):
+        if gone := sorted([*first, *second]):
             self.notes.append(f"{len(gone)} blank image(s), such as {gone[0].name}, are left out.")
-        return (
-            {key: image for key, image in first.items() if key not in gone_first},
-            {key: image for key, image in second.items() if key not in gone_second},
-        )
+        return inputs.only(inputs.files.keys() - first), targets.only(targets.files.keys() - second)
 
-    def _doubt(self) -> str:
-        first, second, pairs = self.first, self.second, self.pairs
-        if not pairs:
-            one, other = (next(iter(images)).name for images in (first, second))
-            return (
-                f"No images match in name and size (the first are {one} and {other}), so the "
-                "folders count as unpaired."
+    def _in_domain(self, side: Side, domain: Domain) -> dict[Path, EvalImage]:
+        images = {}
+        for path in side.files:
+            try:
+                images[path] = EvalImage.of(side, path, domain)
+            except UgacError as error:
+                self.problems.append(str(error))
+        return images
+
+    def _case(self, own: EvalImage) -> Case | None:
+        masks, target = self._files.masks, self._domains[1]
+        try:
+            outputs = []
+            for folder in self._files.outputs:
+                path, image = self._companion(own, folder, labels=target.scaling == "labels")
+                with about(path):
+                    outputs.append(to_domain(image, target, resample=False).scaled)
+            mask = self._companion(own, masks, labels=True)[1] if masks else None
+            no_data = [own.image.no_data, mask.no_data if mask else None]
+            case = Case(own, no_data, mask.pixels if mask else None, outputs)
+            if not case.scored:
+                raise UgacError(f"{own.path}: holds no data within its mask. Remove it.")
+        except UgacError as error:
+            self.problems.append(str(error))
+            return None
+        return case
+
+    def _companion(self, own: EvalImage, folder: Companions, *, labels: bool) -> tuple[Path, Image]:
+        if not (file := folder.of.get(own.path)):
+            raise UgacError(f"{own.path}: has no file in {folder.given}. Add one, or remove it.")
+        with about(file.path):
+            return file.path, self._onto(own, image_of(file), labels=labels)
+
+    def _onto(self, own: EvalImage, image: Image, *, labels: bool) -> Image:
+        """Bring an image onto an input's voxels. Memory cannot hold all of a study's copies."""
+        placed = on_grid_of(image, own.image, labels=labels)
+        return placed if placed.pixels is image.pixels else kept(placed, self._files.cache)
+
+    def _paired(self, case: Case, target: EvalImage) -> Case:
+        image = self._onto(case.input, target.image, labels=target.domain.scaling == "labels")
+        truths = target.scaled
+        if image.pixels is not target.image.pixels:
+            truths = to_domain(image, target.domain, resample=False, checked=False).scaled
+        pair = replace(case, target=target, truths=truths, no_data=[*case.no_data, image.no_data])
+        if not pair.scored:
+            raise UgacError(
+                "holds no data where its partner does. Register the two, or remove both."
             )
-        if 2 * len(pairs) < min(len(first), len(second)):
+        return pair
+
+    def _doubt(self, pairs: Sequence[Case], inputs: int, unfit: Sequence[str]) -> str:
+        if not pairs:
+            cause = f"The folders count as unpaired. {unfit[0]}" if unfit else None
+            return cause or f"{self._no_namesakes()}, so the folders count as unpaired."
+        if 2 * len(pairs) < min(inputs, len(self.targets)):
             cause = f"Only {len(pairs)} images match in name and size"
-        elif look_unrelated(_middles(first, pairs), _middles(second, pairs.values()), self._run):
+        elif are_unrelated(pairs):
             cause = "Images of the same name share no more edges than others do"
         else:
             return ""
         return f"{cause}, so the folders count as unpaired. If they are pairs, pass --paired."
 
-
-def _middles(images: Images, keys: Iterable[SliceId]) -> list[Pixels]:
-    return [images[key][len(images[key]) // 2] for key in keys]
-
-
-def are_blank(images: Iterable[Pixels]) -> Pixels:
-    return is_blank(np.array([float(x.max()) - float(x.min()) for x in images]), _BLANK_SHARE)
-
-
-def fingerprints_of(side: EvalImages) -> Tensor:
-    return torch.cat([fingerprints(image, np.array([len(image) // 2])) for image in side.images])
-
-
-def seen_files(eval_set: EvalSet, known: Tensor | None) -> list[str]:
-    """Name the files that are among the known: pictures, and volumes with most of their slices."""
-    if known is None:
-        return []
-    seen = []
-    for side in (eval_set.inputs, eval_set.targets):
-        found = among(fingerprints_of(side), known)
-        seen += [name for name, own in side.files().items() if found[own].mean() > 0.5]
-    return list(dict.fromkeys(seen))
+    def _no_namesakes(self) -> str:
+        sides = self._files.inputs, self._files.targets
+        one, other = (side.name(next(iter(side.files))) for side in sides)
+        return f"No images match in name or subject (the first are {one} and {other})"

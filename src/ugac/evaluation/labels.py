@@ -68,17 +68,21 @@ class Segmenter:
 
         `training` describes them to the user.
         """
-        photos, self.training = pairs.targets, training
-        # In the photos' own type, which holds any class index and takes less memory.
-        stacked = [
-            np.dstack([photo[len(photo) // 2], palette.classes(pairs.inputs[index])])
-            for index, photo in enumerate(photos.images[: pairs.pairs])
+        self.training = training
+        stacked = [  # in half precision, which holds any class index and takes less memory
+            np.dstack([case.truth(z), palette.classes_in(case.input[z], pairs.domains[0])]).astype(
+                np.float16
+            )
+            for case in pairs.pairs
+            for z in case.chosen
         ]
         stride = 2 ** len(_NETWORK.widths)
         side = min(_MAX_SIDE, *(min(pair.shape[:2]) for pair in stacked))
         side = max(side // stride, 1) * stride
         windows = CropSampler(
-            [ImageSlices(pair[None]) for pair in stacked], side, lambda batch: _scaled(batch, pairs)
+            [ImageSlices(pair[None]) for pair in stacked],
+            side,
+            lambda batch: batch.astype(np.float32),
         )
         steps = _EPOCHS * sum(pair[..., 0].size for pair in stacked) // (_BATCH * side**2)
         steps = min(max(steps, _MIN_STEPS), _MAX_STEPS["cpu" if device.type == "cpu" else "gpu"])
@@ -87,7 +91,7 @@ class Segmenter:
         dtype, rng = native_dtype(device), np.random.default_rng(0)
         with training_state(device), display.bar("Scorer", steps) as advance:
             seed_torch(0, device)
-            slabs = Slab(photos.domain.channels), Slab(len(palette.colours))
+            slabs = Slab(pairs.domains[1].channels), Slab(len(palette.colours))
             self._network = network = _NETWORK.build(*slabs, heads=False)
             network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
             optimizer = Optimizer(network, _OPTIMIZER, dtype)
@@ -104,30 +108,19 @@ class Segmenter:
         return TiledPredictor(self._network)(photos).image.argmax(axis=3)
 
 
-def _scaled(batch: Pixels, pairs: EvalSet) -> Pixels:
-    photos = pairs.targets.domain.scale(batch[..., :-1])
-    return np.concatenate([photos, batch[..., -1:].astype(np.float32)], axis=3)
-
-
 class Labels:
     """Compares outputs with truths class by class: as they are, or as a segmenter reads them."""
 
     def __init__(self, eval_set: EvalSet, palette: Palette, segmenter: Segmenter | None) -> None:
         self.palette, self.segmenter = palette, segmenter
-        self._reader = segmenter or palette
-        self._references = [
-            self._reader.classes(eval_set.targets[index][None])[0].astype(np.uint8)
-            for index in range(eval_set.pairs)
-        ]
-        labelled = eval_set.inputs if segmenter else eval_set.targets
-        matrix = np.sum(
-            [
-                confusion(palette.classes(labelled[index]), classes, palette)
-                for index, classes in enumerate(self._references)
-            ],
-            axis=0,
-        )
-        self.commonest_colour = list(palette.colours.values())[matrix.sum(1).argmax()]
+        source, self._target = eval_set.domains
+        matrix = np.zeros((len(palette.colours),) * 2, np.intp)
+        for case in eval_set.pairs:
+            for z in case.chosen:
+                read = self.classes(case.truth(z)[None])[0]
+                labelled = palette.classes_in(case.input[z], source) if segmenter else read
+                matrix += confusion(labelled[case.counted(z)], read[case.counted(z)], palette)
+        self._commonest = int(matrix.sum(1).argmax())
         if segmenter:
             self.note = (
                 "IoU.P2P compares a scorer's reading of the output with its reading of the real "
@@ -138,13 +131,23 @@ class Labels:
             self.note = (
                 "Acc.SEGM and IoU.SEGM score the direction from photo to labels, averaged over "
                 f"the {np.count_nonzero(matrix.diagonal())} classes present. The commonest "
-                f"covers {matrix.max() / max(matrix.sum(), 1):.1%} of the pixels."
+                f"covers {matrix.max() / max(int(matrix.sum()), 1):.1%} of the pixels."
             )
 
-    def confusions(self, outputs: Pixels, index: int) -> Pixels:
+    def commonest_value(self) -> Pixels:
+        """Return the commonest class as a pixel of the targets, in the networks' range."""
+        return self.palette.values_in(self._target)[self._commonest]
+
+    def classes(self, images: Pixels) -> Pixels:
+        """Map N×H×W×C images of the target domain to N×H×W class indices."""
+        if self.segmenter:
+            return self.segmenter.classes(images)
+        return self.palette.classes_in(images, self._target)
+
+    def confusions(self, outputs: Pixels, true_classes: Pixels, counted: Pixels) -> list[Pixels]:
         """Return a confusion matrix for each of N outputs for one input."""
-        predictions = self._reader.classes(outputs)
-        return np.stack([confusion(self._references[index], p, self.palette) for p in predictions])
+        reference = true_classes[counted]
+        return [confusion(reference, own[counted], self.palette) for own in self.classes(outputs)]
 
     def scores(self, matrix: Pixels) -> dict[str, float]:
         if self.segmenter:

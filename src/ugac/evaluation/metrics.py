@@ -1,6 +1,7 @@
 """Image quality, the ranking of errors by σ, and the alignment of edges."""
 
 from collections.abc import Sequence
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from ugac.io.arrays import Pixels
 MAX_PSNR = 100  # dB; one exact image would otherwise make a mean infinite
 _WINDOW, _WINDOW_DEVIATION = 11, 1.5
 _STABILIZERS = 0.01**2, 0.03**2
+_BAND = 1, 4  # the deviations of two blurs, in pixels
+_FLAT = 1e-6  # of the range
 
 SPARSIFICATION_STEPS = 20
 
@@ -24,53 +27,151 @@ _MIN_CORRELATION = 0.3  # an untrained network reaches 0.26
 _MIN_GAIN = 1.03
 
 
-def _per_image(values: Pixels) -> Pixels:
-    return values.reshape(len(values), -1).mean(axis=1, dtype=np.float64)
-
-
-def mse(images: Pixels, references: Pixels) -> Pixels:
-    return _per_image(np.square(np.subtract(images, references, dtype=np.float32)))
-
-
-def mae(images: Pixels, references: Pixels) -> Pixels:
-    return _per_image(np.abs(np.subtract(images, references, dtype=np.float32)))
-
-
 def psnr(images: Pixels, references: Pixels, data_range: float = 1) -> Pixels:
     """Return dB for each of N×H×W×C images. Either side may be a batch of one."""
-    relative = mse(images, references) / data_range**2
-    return -10 * np.log10(np.maximum(relative, 10 ** (-MAX_PSNR / 10)))
+    squares = np.square(np.subtract(images, references, dtype=np.float32))
+    mse = squares.reshape(len(squares), -1).mean(axis=1, dtype=np.float64)
+    return _decibels(mse / data_range**2)
 
 
-def ssim(images: Pixels, references: Pixels) -> Pixels:
-    """Return the structural similarity for a range of 1, averaged over channels.
+def _decibels(mse: Pixels) -> Pixels:
+    return -10 * np.log10(np.maximum(mse, 10 ** (-MAX_PSNR / 10)))
 
-    The window is an 11×11 Gaussian of deviation 1.5, wherever it fits whole; a smaller image
-    gets the part of it that fits.
+
+def detail(image: Pixels, truth: Pixels, mask: Pixels | None = None) -> float:
+    """Return the correlation of two D×H×W×C images' detail, within a D×H×W mask.
+
+    Detail is a Gaussian blur of 1 pixel less one of 4, of the grey of each slice.
     """
-    x, y = (torch.tensor(batch, dtype=torch.float32) for batch in (images, references))
-    # Variances of values near zero lose fewer digits in float32.
-    centre = y.mean()
-    x, y = x - centre, y - centre
-    mean_x, mean_y = _windowed(x), _windowed(y)
-    variances = _windowed(x * x + y * y) - mean_x.square() - mean_y.square()
-    covariance = _windowed(x * y) - mean_x * mean_y
-    mean_x, mean_y = mean_x + centre, mean_y + centre
-    c1, c2 = _STABILIZERS
-    luminance = (2 * mean_x * mean_y + c1) / (mean_x.square() + mean_y.square() + c1)
-    return _per_image((luminance * (2 * covariance + c2) / (variances + c2)).numpy())
+    masks = np.ones(image.shape[:3], bool) if mask is None else mask
+    parts = zip(image, truth, masks, strict=True)
+    sums = np.sum([Reference(y, inside).detail_sums(x[None]) for x, y, inside in parts], axis=0)
+    return float(detail_scores(sums)[0])
+
+
+class Batch:
+    """N×H×W×C images in a range of 1, with what every comparison needs of them."""
+
+    def __init__(self, images: Pixels) -> None:
+        self.planes = torch.tensor(images, dtype=torch.float32).permute(0, 3, 1, 2).contiguous()
+        # Variances of values near zero lose fewer digits in float32.
+        centre = self.planes.mean((2, 3), keepdim=True)
+        self.centred = self.planes - centre
+        self.centred_means, squares = _windowed(
+            torch.cat([self.centred, self.centred.square()])
+        ).chunk(2)
+        self.means = self.centred_means + centre
+        self.squared_means = self.means.square()
+        self.variances = squares - self.centred_means.square()
+
+
+class Reference:
+    """An H×W×C slice that others are compared with, at its `counted` pixels.
+
+    A comparison gives a row of sums for each image. Those of a volume's slices add up.
+    """
+
+    def __init__(self, image: Pixels, counted: Pixels) -> None:
+        self._image, self._weights = image, torch.from_numpy(counted.astype(np.float32))
+
+    @cached_property
+    def _batch(self) -> Batch:
+        return Batch(self._image[None])
+
+    @cached_property
+    def _window_weights(self) -> Tensor:
+        """Return the weights at the middles of the windows that fit."""
+        (height, width), (rows, columns) = self._weights.shape, self._batch.means.shape[2:]
+        top, left = (height - rows) // 2, (width - columns) // 2
+        return self._weights[top : top + rows, left : left + columns].flatten()
+
+    @cached_property
+    def _detail(self) -> Pixels:
+        return _band_pass(self._image[None])
+
+    def sums(self, images: Batch) -> Pixels:
+        """Return the rows that `averages` takes."""
+        own, (c1, c2) = self._batch, _STABILIZERS
+        errors = images.planes - own.planes
+        covariances = _windowed(images.centred * own.centred)
+        covariances.addcmul_(images.centred_means, own.centred_means, value=-1)
+        above = (images.means * own.means).add_(c1 / 2).mul_(covariances.add_(c2 / 2))
+        below = (images.squared_means + own.squared_means).add_(c1)
+        below *= (images.variances + own.variances).add_(c2)
+        pixels, windows = self._weights.flatten(), self._window_weights
+
+        def total(values: Tensor, weights: Tensor) -> Tensor:
+            return values.flatten(2).mul_(weights).sum(2).mean(1)
+
+        columns = torch.broadcast_tensors(
+            pixels.sum(),
+            total(errors.square(), pixels),
+            total(errors.abs_(), pixels),
+            windows.sum(),
+            4 * total(above.div_(below), windows),
+        )
+        return torch.stack(columns, 1).double().numpy()
+
+    def detail_sums(self, images: Pixels) -> Pixels:
+        """Return the rows that `detail_scores` takes."""
+        x, y, weights = _band_pass(images), self._detail, self._weights.numpy()
+        terms = weights, x, y, x * x, y * y, x * y
+        return np.stack(np.broadcast_arrays(*((t * weights).sum((-2, -1)) for t in terms)), 1)
+
+
+def averages(sums: Pixels) -> dict[str, Pixels]:
+    """Return `mse`, `mae`, `psnr` and `ssim`, for each row of `Reference.sums`.
+
+    SSIM's window is an 11×11 Gaussian of deviation 1.5, wherever it fits whole; a smaller image
+    gets the part of it that fits. It is averaged over channels.
+    """
+    pixels, squares, distances, windows, similarities = np.moveaxis(sums, -1, 0)
+    mse = squares / pixels
+    ssim = similarities / np.maximum(windows, 1)
+    return {"mse": mse, "mae": distances / pixels, "psnr": _decibels(mse), "ssim": ssim}
+
+
+def detail_scores(sums: Pixels) -> Pixels:
+    """Return Pearson's r for each row of `Reference.detail_sums`; zero if a side is flat."""
+    count, *totals = np.moveaxis(sums.astype(np.float64), -1, 0)
+    x, y, xx, yy, xy = np.divide(totals, count)
+    variances = np.array([xx - x * x, yy - y * y])
+    varied = variances.min(axis=0) > _FLAT**2
+    return varied * (xy - x * y) / np.sqrt(np.where(varied, variances.prod(axis=0), 1))
 
 
 def _windowed(images: Tensor) -> Tensor:
-    count, height, width, channels = images.shape
     # As the channels of one channels-last image, the planes fill a CPU's vectors.
-    planes = images.permute(1, 2, 0, 3).reshape(1, height, width, -1).permute(0, 3, 1, 2)
-    for size, shape in ((height, (-1, 1)), (width, (1, -1))):
+    planes = images.flatten(0, 1)[None].contiguous(memory_format=torch.channels_last)
+    for size, shape in zip(images.shape[2:], ((-1, 1), (1, -1)), strict=True):
         length = min(size, _WINDOW)
         offsets = torch.arange(length) - (length - 1) / 2
         weights = (-0.5 * (offsets / _WINDOW_DEVIATION) ** 2).softmax(0).view(1, 1, *shape)
         planes = F.conv2d(planes, weights.repeat(planes.shape[1], 1, 1, 1), groups=planes.shape[1])
-    return planes[0].unflatten(0, (count, channels))
+    return planes.contiguous()[0].unflatten(0, images.shape[:2])
+
+
+def _band_pass(images: Pixels) -> Pixels:
+    """Filter the grey of N×H×W×C images. In the DCT's basis, that reflects at the borders."""
+    grey = images @ np.full(images.shape[3], 1 / images.shape[3], np.float32)
+    spectra = fft.dctn(grey, axes=(1, 2)) * _band_gains(*grey.shape[1:])
+    return fft.idctn(spectra, axes=(1, 2))
+
+
+@lru_cache(maxsize=4)
+def _band_gains(height: int, width: int) -> Pixels:
+    def blur(deviation: int) -> Pixels:
+        offsets = np.arange(-4 * deviation, 4 * deviation + 1)
+        kernel = np.exp(-0.5 * (offsets / deviation) ** 2)
+        waves = (np.cos(np.outer(np.arange(n) * np.pi / n, offsets)) for n in (height, width))
+        return np.outer(*(wave @ kernel / kernel.sum() for wave in waves))
+
+    return (blur(_BAND[0]) - blur(_BAND[1])).astype(np.float32)
+
+
+def thinned(mask: Pixels, limit: int, rng: np.random.Generator) -> Pixels:
+    """Keep about so many of a mask's pixels."""
+    return mask & (rng.random(mask.shape, np.float32) * np.count_nonzero(mask) < limit)
 
 
 def spearman(sigma: Pixels, errors: Pixels) -> float:
@@ -131,18 +232,16 @@ def best_shift(correlations: Pixels) -> tuple[int, int] | None:
     return int(down) - MAX_SHIFT, int(right) - MAX_SHIFT
 
 
-def look_unrelated(first: Sequence[Pixels], second: Sequence[Pixels], run: int = 1) -> bool:
-    """Tell whether each image shares no more edges with its partner than with another's.
+def look_unrelated(pairs: Sequence[tuple[Pixels, Pixels]]) -> bool:
+    """Tell whether each H×W×C image shares no more edges with its partner than with another's.
 
     Numbered files of unrelated images match by name too. Too few to judge count as related.
-    Where each `run` of images is one volume's slices, the other's is at the same height.
     """
-    offset = len(first) // 2 // run * run or len(first) // 2
     gains = []
-    for index in np.linspace(0, len(first) - 1, min(len(first), 64)).astype(int):
-        own, other = second[index], second[(index + offset) % len(first)]
-        height, width = np.minimum(own.shape[:2], other.shape[:2])
-        image, own, other = (x[:height, :width] for x in (first[index], own, other))
+    for index, (first, partner) in enumerate(pairs):
+        stranger = pairs[(index + len(pairs) // 2) % len(pairs)][1]
+        height, width = np.minimum(partner.shape[:2], stranger.shape[:2])
+        image, own, other = (x[:height, :width] for x in (first, partner, stranger))
         if not np.array_equal(own, other):
             gains.append(
                 edge_correlations(image, own).max() - edge_correlations(image, other).max()

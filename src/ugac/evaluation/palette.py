@@ -8,11 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ugac.data.dataset import DomainImages
 from ugac.data.normalization import Domain
-from ugac.evaluation.eval_set import EvalImages
-from ugac.io.arrays import Array, Pixels, sample
-from ugac.io.image import MAX_CHANNELS
+from ugac.evaluation.eval_set import EvalImage, EvalSet, some
+from ugac.io.arrays import Pixels, sample
+from ugac.io.image import MAX_CHANNELS, with_channels
 from ugac.io.yaml_file import read_yaml
 from ugac.utils.errors import UgacError
 
@@ -75,10 +74,8 @@ KNOWN: dict[str, dict[str, Colour]] = {
     },
 }
 
-_SAMPLED_IMAGES = 100
+SAMPLED_IMAGES = 100
 _MIN_FIT = 0.5
-
-Sampled = DomainImages | EvalImages
 
 
 @dataclass(frozen=True)
@@ -151,6 +148,15 @@ class Palette:
         """Return the index of each pixel's nearest colour, by the sum of absolute differences."""
         return self._nearest(images)[0]
 
+    def classes_in(self, images: Pixels, domain: Domain) -> Pixels:
+        """Return `classes` of images in a domain's networks' range."""
+        return self.classes(as_colours(images, domain))
+
+    def values_in(self, domain: Domain) -> Pixels:
+        """Return each class as a pixel in a domain's networks' range."""
+        colours = with_channels(np.array(list(self.colours.values()), np.float32), domain.channels)
+        return domain.scale(colours) if domain.scaling == "labels" else colours / 255
+
     def fit(self, images: Iterable[Pixels]) -> float:
         """Return the share of pixels that have one of the colours."""
         pixels = np.concatenate([_thinned(image.reshape(-1, image.shape[2])) for image in images])
@@ -165,6 +171,11 @@ class Palette:
             best[distance < least] = index
             np.minimum(least, distance, out=least)
         return best, least
+
+
+def as_colours(images: Pixels, domain: Domain) -> Pixels:
+    """Return images of the networks' range as a palette takes them: a class number is a grey."""
+    return domain.to_units(images) / 255 if domain.scaling == "labels" else images
 
 
 def _rgb(images: Pixels) -> Pixels:
@@ -196,16 +207,16 @@ def _colour(file: str, name: object, value: Any) -> Colour:
     )
 
 
-def find_labels(name: str, inputs: Sampled, targets: Sampled) -> tuple[Palette, bool]:
+def find_labels(name: str, eval_set: EvalSet) -> tuple[Palette, bool]:
     """Return the palette, and whether the targets, rather than the inputs, have its colours."""
     given = None if name == CLUSTERED else Palette.named(name)
-    candidates = []
-    for side in (inputs, targets):
-        if side.domain.channels in (1, 3):
-            sample = [_picture(x, side.domain) for x in side.images[:: sampling_step(side.images)]]
+    inputs, candidates = [case.input for case in eval_set.cases], []
+    for side, domain in zip((inputs, eval_set.targets), eval_set.domains, strict=True):
+        if domain.channels in (1, 3):
+            sample = [_picture(image) for image in some(side, SAMPLED_IMAGES)]
             found = Palette.clustered(sample)
             if len((palette := given or found).colours) > 1:
-                rank = round(palette.fit(sample), 2), -len(found.colours), side is targets
+                rank = round(palette.fit(sample), 2), -len(found.colours), side is not inputs
                 candidates.append((rank, palette, sample))
     if not candidates or max(rank for rank, _, _ in candidates)[0] < _MIN_FIT:
         raise UgacError(
@@ -217,13 +228,9 @@ def find_labels(name: str, inputs: Sampled, targets: Sampled) -> tuple[Palette, 
     return palette, in_targets
 
 
-def _picture(image: Array, domain: Domain) -> Pixels:
-    values = sample(image)
-    return domain.scale(values[len(values) // 2])
-
-
-def sampling_step(items: Sequence[object]) -> int:
-    return -(-len(items) // _SAMPLED_IMAGES)
+def _picture(image: EvalImage) -> Pixels:
+    values = sample(image.scaled)
+    return as_colours(values[len(values) // 2], image.domain)
 
 
 def _require_all_classes(name: str, palette: Palette, labels: Sequence[Pixels]) -> None:

@@ -1,22 +1,23 @@
 """What `evaluate` and `benchmark` share: their options, their notes and `metrics.json`."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ugac.evaluation.eval_set import EvalSet
-from ugac.evaluation.evaluator import Evaluator, model_predictor
+from ugac.evaluation.eval_set import SLICES_OF_A_VOLUME, EvalSet
+from ugac.evaluation.evaluator import Evaluator
 from ugac.evaluation.labels import Labels, Segmenter
 from ugac.evaluation.palette import Palette
 from ugac.evaluation.realism import MIN_SAMPLES, Features
-from ugac.evaluation.scores import MethodScores, Scores
-from ugac.inference.translator import Translator
-from ugac.io.outputs import require_own, write_bytes, writing
-from ugac.methods import METHODS
+from ugac.evaluation.scores import MethodScores, key_of
+from ugac.io.image import SOFTWARE
+from ugac.io.outputs import claimed, write_bytes
 from ugac.utils import extras
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display, plural
@@ -33,15 +34,16 @@ def realism_features(
     wanted: bool | None, eval_set: EvalSet, device: torch.device, display: Display
 ) -> Features | None:
     """Load DINOv2 if asked to; by default, where it is installed and no pairs tell quality."""
-    enough = min(len(eval_set.inputs), len(eval_set.targets)) >= MIN_SAMPLES
-    if wanted and not enough:
+    if not (wanted or (wanted is None and not eval_set.pairs and extras.installed("realism"))):
+        return None
+    if all(
+        sum(len(x.chosen) for x in side) >= MIN_SAMPLES
+        for side in (eval_set.cases, eval_set.targets)
+    ):
+        return Features(device, quiet=display.quiet)
+    if wanted:
         raise UgacError(f"realism needs {MIN_SAMPLES} images of each domain. Give more.")
-    by_default = enough and not eval_set.pairs and extras.installed("realism")
-    return (
-        Features(device, quiet=display.quiet)
-        if (by_default if wanted is None else wanted)
-        else None
-    )
+    return None
 
 
 @dataclass(frozen=True)
@@ -62,60 +64,78 @@ class LabelTask:
         segmenter = None
         if not self.in_targets:
             pairs = self.pairs or evaluator.eval_set
-            training = f"{pairs.pairs} other pairs" if self.pairs else "the scored pairs themselves"
+            count = len(pairs.pairs)
+            training = f"{count} other pairs" if self.pairs else "the scored pairs themselves"
             segmenter = Segmenter(pairs, training, self.palette, device, evaluator.display)
         return replace(evaluator, labels=Labels(evaluator.eval_set, self.palette, segmenter))
 
 
-def score_model(evaluator: Evaluator, model: Translator, *, reverse: bool = False) -> Scores:
-    method = METHODS.get(model.card.method)
-    imitated = method.imitates if method else ()
-    return evaluator.score(model_predictor(model, reverse=reverse), imitated, model.card.slices)
-
-
-def trivial_method_scores(scores: Mapping[str, Scores]) -> list[MethodScores]:
-    return [MethodScores(title, [run], trivial=True) for title, run in scores.items()]
-
-
 def describe_count(eval_set: EvalSet) -> str:
-    if eval_set.pairs == len(eval_set.inputs):
-        return plural(eval_set.pairs, "aligned pair")
-    inputs = f"{len(eval_set.inputs)} inputs"
-    if eval_set.pairs:
-        return f"{inputs}, {eval_set.pairs} of them with a truth"
-    return f"{inputs} and {len(eval_set.targets)} unpaired real images"
+    pairs, inputs = len(eval_set.pairs), plural(len(eval_set.cases), "input")
+    if pairs == len(eval_set.cases):
+        return plural(pairs, "aligned pair")
+    if pairs:
+        return f"{inputs}, {pairs} of them with a truth"
+    return f"{inputs} and {plural(len(eval_set.targets), 'unpaired real image')}"
+
+
+def protocol_facts(eval_set: EvalSet, folders: Sequence[str], letters: str) -> dict[str, str]:
+    """Say what was scored and when. `letters` are the two domains', such as AB."""
+    source, target = (
+        f"domain {letter}{f' ({domain.name})' if domain.name else ''}, in {folder}"
+        for letter, domain, folder in zip(letters, eval_set.domains, folders, strict=True)
+    )
+    masks = eval_set.files.masks
+    return {
+        "From": source,
+        "To": target,
+        **({"Masks": str(masks.given)} if masks else {}),
+        "Images": f"{describe_count(eval_set)}, of {eval_set.subjects}",
+        "Date": f"{datetime.now().astimezone():%Y-%m-%d}, with {SOFTWARE}",
+    }
 
 
 def protocol_notes(*evaluators: Evaluator) -> list[str]:
     """Say how the first evaluator measured, and what each one's label scores rest on."""
     evaluator, eval_set = evaluators[0], evaluators[0].eval_set
-    clipped = "clipped" if evaluator.clip else "not clipped"
+    source, target = eval_set.domains
     lines = [
         *eval_set.notes,
         *(f"Left out: {problem}" for problem in eval_set.problems),
-        f"Inputs are {eval_set.inputs.domain}; targets are {eval_set.targets.domain}. "
-        "Damage and scores take those ranges as 0 to 1.",
-        f"Damage is drawn with seed {evaluator.seed}, and is {clipped}.",
-        "The mean image is that of the real targets at one size, less the input's own truth.",
-        *(other.labels.note for other in evaluators if other.labels),
+        f"Inputs are {source}; targets are {target}. Scores take those ranges as 0 to 1.",
+        "Files are scored whole, on the input's voxels, where input and truth hold data.",
+        "The mean image is that of the real targets at one size, less the input's own truth. The "
+        "matched histogram gives each input the real targets' distribution.",
     ]
+    if eval_set.pairs:
+        lines.append(
+            "The colour map is a function of one pixel, and like the width of the Gaussian blur "
+            "it is fitted to the scored pairs themselves."
+        )
+    if evaluator.kinds:
+        clipped = "clipped" if evaluator.clip else "not clipped"
+        lines.append(
+            f"Damage is drawn with seed {evaluator.seed}, and is {clipped}. It is tried on up to "
+            f"{SLICES_OF_A_VOLUME} slices of a volume."
+        )
+    lines += [other.labels.note for other in evaluators if other.labels]
     if not evaluator.features:
         first = "" if extras.installed("realism") else f" after {extras.install_command('realism')}"
         lines.append(f"Pass --realism to measure realism{first}.")
     return lines
 
 
-def protocol_record(evaluator: Evaluator, trivial: Mapping[str, Scores]) -> dict[str, Any]:
+def protocol_record(evaluator: Evaluator, trivial: Sequence[MethodScores]) -> dict[str, Any]:
     """Return the part of `metrics.json` that does not depend on a model."""
     eval_set, labels = evaluator.eval_set, evaluator.labels
     return {
-        "trivial": {
-            name.replace(" ", "_"): scores.model_dump() for name, scores in trivial.items()
-        },
+        "trivial": {key_of(answer.title): answer.runs[0].model_dump() for answer in trivial},
         "data": {
-            "inputs": len(eval_set.inputs),
+            "inputs": len(eval_set.cases),
             "targets": len(eval_set.targets),
-            "pairs": eval_set.pairs,
+            "pairs": len(eval_set.pairs),
+            "subjects": eval_set.subjects.count,
+            "masked": eval_set.files.masks is not None,
             "problems": eval_set.problems,
             "palette": labels and dict(labels.palette.colours),
             "seed": evaluator.seed,
@@ -124,16 +144,17 @@ def protocol_record(evaluator: Evaluator, trivial: Mapping[str, Scores]) -> dict
     }
 
 
-def announce_eval_set(eval_set: EvalSet, display: Display) -> None:
-    display.say(" ".join([f"Scoring on {describe_count(eval_set)}.", *eval_set.notes]))
+def announce_eval_set(eval_set: EvalSet, display: Display, verb: str = "Scoring") -> None:
+    display.say(f"{verb} on {describe_count(eval_set)}, of {eval_set.subjects}.")
+    for sentence in [*eval_set.notes, *eval_set.misaligned]:
+        display.warn(sentence)
 
 
-def create_output_folder(folder: Path, command: str, files: Iterable[str]) -> None:
-    """Create the folder, unless writing these files there would replace someone else's."""
-    outputs = [folder / name for name in (METRICS, *files)]
-    require_own(outputs, command, marked=_author(folder) == f"ugac {command}")
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+def claimed_folder(
+    folder: Path, command: str, files: Iterable[str]
+) -> AbstractContextManager[None]:
+    """Claim the folder, unless writing these files there would replace someone else's."""
+    return claimed(folder, command, [METRICS, *files], ours=_author(folder) == f"ugac {command}")
 
 
 def write_metrics(folder: Path, command: str, metrics: Mapping[str, Any]) -> dict[str, Any]:

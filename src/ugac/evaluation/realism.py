@@ -34,6 +34,27 @@ class Interval(Settings):
     high: float
 
 
+class Realism(Settings):
+    features: str
+    outputs: int  # how many of each were compared
+    reals: int
+    frechet: Interval
+    kernel: Interval
+
+
+def realism_of(made: Pixels, real: Pixels) -> Realism | None:
+    """Compare two sets of features; None if either is too small."""
+    if min(len(made), len(real)) < MIN_SAMPLES:
+        return None
+    return Realism(
+        features=FEATURE_MODEL,
+        outputs=len(made),
+        reals=len(real),
+        frechet=frechet_distance(made, real),
+        kernel=kernel_distance(made, real),
+    )
+
+
 def kernel_distance(first: Pixels, second: Pixels) -> Interval:
     """Return the unbiased MMD² under the kernel (x·y/D + 1)³; it can be negative.
 

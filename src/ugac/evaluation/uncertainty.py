@@ -3,25 +3,30 @@
 from collections.abc import Sequence
 from operator import itemgetter
 from statistics import NormalDist, fmean
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
-from ugac.data.foreground import foreground
-from ugac.data.perturbations import PERTURBATIONS
+from ugac.data.conversion import to_domain
+from ugac.data.normalization import Domain
+from ugac.data.perturbations import LEVELS, PERTURBATIONS
+from ugac.data.resampling import resize
+from ugac.evaluation.answers import Directed, Response
+from ugac.evaluation.eval_set import Case, EvalImage, some
 from ugac.evaluation.evaluator import Evaluator
-from ugac.evaluation.metrics import reliability, sparsification, spearman
-from ugac.inference.maps import Maps
+from ugac.evaluation.metrics import reliability, sparsification, spearman, thinned
+from ugac.evaluation.scores import Damage
+from ugac.inference.maps import IMAGE_MAPS, Maps
 from ugac.inference.ood import is_flagged
-from ugac.inference.tiling import TiledPredictor
-from ugac.inference.translator import Translator
-from ugac.io.arrays import Pixels
+from ugac.io.arrays import Array, Pixels, slab
+from ugac.utils.errors import UgacError
 from ugac.utils.settings import Settings
 
 SIGMAS = {"model": "the model's", "brightness": "brightness alone", "constant": "a constant"}
-_NOISE_LEVELS = 0, 1, 2
+_NOISE_LEVELS = 1, 2
+_FLAGGED_IMAGES = 32
 _USUAL_COVERAGE = 0.9
-_VALUES = 2**20
+_VALUES = 2**18
 _MIN_PIXELS = 256  # of an image
 _MIN_BRIGHTNESS = 0.05
 _ROUNDING = 1e-6  # of a truth that lies at the end of its range, as an interval's end may
@@ -50,6 +55,7 @@ class NoiseLevelScores(Settings):
     constant: SigmaScores
     best_sparsification: list[float]  # by the error itself
     coverage_by_file: list[float]
+    coverage_by_subject: list[float]
 
 
 class UncertaintyScores(Settings):
@@ -63,72 +69,112 @@ class UncertaintyReport(Settings):
     uncertainty: UncertaintyScores | None  # it takes pairs
     flagged: dict[str, float] | None
 
-    @classmethod
-    def of(cls, evaluator: Evaluator, model: Translator, *, reverse: bool) -> Self:
-        return cls(
-            uncertainty=_score_sigma(evaluator, model, reverse),
-            flagged=_flagged_shares(evaluator, model, reverse),
+
+class UncertaintyCheck:
+    """Is shown a model's response to each clean input. The set's domains are the model's."""
+
+    def __init__(self, evaluator: Evaluator, model: Directed) -> None:
+        self._evaluator, self._model = evaluator, model
+        self._rng = np.random.default_rng(0)
+        levels = _NOISE_LEVELS if "gaussian" in evaluator.kinds else ()
+        self._parts: dict[int, list[Maps[Pixels]]] = {level: [] for level in (0, *levels)}
+        self._truths: list[Pixels] = []
+        self._files: list[Pixels] = []
+        self._subjects: list[str] = []  # of each file
+        self._flags: list[bool] = []
+
+    def see(self, case: Case, response: Response) -> None:
+        assert response.translation
+        written, eval_set = response.translation.maps, self._evaluator.eval_set
+        self._flags.append(bool(is_flagged(response.translation.unfamiliarity)))
+        if not case.target or written.sigma is None:
+            return
+        limit = _VALUES // eval_set.domains[1].channels // len(eval_set.pairs) // len(case.chosen)
+        for z in case.chosen:
+            truth = case.truth(z)
+            wanted = thinned(case.foreground(z), max(limit, _MIN_PIXELS), self._rng)
+            for level, parts in self._parts.items():
+                if level:
+                    maps = maps_under(self._evaluator, self._model, case, z, level)
+                else:
+                    maps = _scaled_slice(written, z, eval_set.domains[1])
+                parts.append(maps.outputs().apply(itemgetter(wanted)))
+            self._truths.append(truth[wanted])
+            self._files.append(np.full(wanted.sum(), len(self._subjects)))
+        self._subjects.append(case.input.subject)
+
+    def report(self) -> UncertaintyReport:
+        return UncertaintyReport(uncertainty=self._sigma_scores(), flagged=self._flagged_shares())
+
+    def _sigma_scores(self) -> UncertaintyScores | None:
+        if not self._truths:
+            return None
+        calibration = self._model.translator.card.calibration
+        promise = calibration.coverage if calibration else None
+        nominal, strengths = promise or _USUAL_COVERAGE, (0, *PERTURBATIONS["gaussian"].strengths)
+        pixels = _Pixels(np.concatenate(self._truths), np.concatenate(self._files), self._subjects)
+        return UncertaintyScores(
+            calibrated=promise is not None,
+            nominal_coverage=nominal,
+            passes=self._model.translator.tta.passes,
+            levels=[
+                _level_scores(concatenated(parts), pixels, strengths[level], nominal)
+                for level, parts in self._parts.items()
+            ],
         )
 
+    def _flagged_shares(self) -> dict[str, float] | None:
+        """Return the shares flagged: of clean inputs, of real targets, and under strong damage."""
+        evaluator, eval_set = self._evaluator, self._evaluator.eval_set
+        if not (detector := self._model.translator.ood_detector(reverse=self._model.reverse)):
+            return None
 
-def _score_sigma(
-    evaluator: Evaluator, model: Translator, reverse: bool
-) -> UncertaintyScores | None:
-    eval_set, calibration = evaluator.eval_set, model.card.calibration
-    if not eval_set.pairs or not model.card.has_sigma:
-        return None
-    nominal = calibration.coverage if calibration else _USUAL_COVERAGE
-    predictor, rng = model.predictor(reverse=reverse), np.random.default_rng(0)
-    files = {i: number for number, own in enumerate(eval_set.inputs.files().values()) for i in own}
-    parts: dict[int, list[Maps[Pixels]]] = {level: [] for level in _NOISE_LEVELS}
-    truths, owners = [], []
-    with evaluator.display.bar("Scoring σ", eval_set.pairs) as advance:
-        for index in range(eval_set.pairs):
-            slab, truth = eval_set.inputs.slab(index, model.context), eval_set.targets[index]
-            shown = foreground(eval_set.inputs[index], truth)
-            wanted = thinned(
-                shown, max(_VALUES // truth.shape[2] // eval_set.pairs, _MIN_PIXELS), rng
-            )
-            for level in _NOISE_LEVELS:
-                damaged = evaluator.damaged(slab, "gaussian", level)
-                parts[level].append(maps_at(predictor, damaged, wanted))
-            truths.append(truth[wanted])
-            owners.append(np.full(wanted.sum(), files[index]))
-            advance()
-    strengths = (0, *PERTURBATIONS["gaussian"].strengths)
-    truth, file_numbers = np.concatenate(truths), np.concatenate(owners)
-    return UncertaintyScores(
-        calibrated=calibration is not None,
-        nominal_coverage=nominal,
-        passes=model.tta.passes,
-        levels=[
-            _level_scores(_concatenated(maps), truth, file_numbers, strengths[level], nominal)
-            for level, maps in parts.items()
-        ],
-    )
+        def notices(target: EvalImage) -> bool:
+            try:
+                scaled = to_domain(target.image, eval_set.domains[0]).scaled
+            except UgacError:  # which `translate` would report
+                return True
+            return bool(is_flagged(detector.unfamiliarity(scaled)))
+
+        def flags(case: Case, kind: str) -> bool:
+            (image,) = evaluator.damaged(case.input[case.middle][None], Damage(kind, LEVELS[-1]))
+            seen = resize(image, case.input.network_size)[None]
+            return bool(is_flagged(detector.unfamiliarity(seen)))
+
+        others = some(eval_set.targets, _FLAGGED_IMAGES)
+        shares = {"clean": fmean(self._flags), "other_domain": fmean(map(notices, others))}
+        cases = some(eval_set.cases, _FLAGGED_IMAGES)
+        return shares | {k: fmean(flags(case, k) for case in cases) for k in evaluator.kinds}
 
 
-def _flagged_shares(
-    evaluator: Evaluator, model: Translator, reverse: bool
-) -> dict[str, float] | None:
-    """Return the shares flagged: of clean inputs, of real targets, and at each damage's worst."""
-    inputs, targets = evaluator.eval_set.inputs, evaluator.eval_set.targets
-    if not (detector := model.ood_detector(reverse=reverse)):
-        return None
-    slabs = {"clean": (inputs.slab(index, 1) for index in range(len(inputs)))}
-    if inputs.domain.channels == targets.domain.channels:
-        slabs["other_domain"] = (targets.slab(index, 1) for index in range(len(targets)))
-    shares = {name: [detector.unfamiliarity(x) for x in each] for name, each in slabs.items()}
-    for kind in evaluator.kinds:
-        damaged = (evaluator.damaged(inputs.slab(i, 1), kind, 3) for i in range(len(inputs)))
-        shares[kind] = [detector.unfamiliarity(slab) for slab in damaged]
-    return {name: fmean(bool(is_flagged(x)) for x in own) for name, own in shares.items()}
+def maps_under(
+    evaluator: Evaluator, directed: Directed, case: Case, z: int, level: int
+) -> Maps[Pixels]:
+    """Return a slice's H×W×C maps under Gaussian noise, in the networks' range."""
+    (model, reverse), own = directed, case.input.in_domain(directed.domains[0])
+    noisy = evaluator.damaged(slab(own.scaled, z, model.context), Damage("gaussian", level))
+    maps = model.predictor(reverse=reverse)(np.stack([resize(x, own.network_size) for x in noisy]))
+    return maps.apply(lambda values: resize(values[len(values) // 2], own.size))
+
+
+def _scaled_slice(written: Maps[Array], z: int, domain: Domain) -> Maps[Pixels]:
+    def scaled(name: str, values: Array) -> Pixels:
+        own = slab(values, z, 1)[0, ..., : domain.channels]
+        return domain.scale(own) if name in IMAGE_MAPS else own / np.float32(domain.span)
+
+    return written.apply_named(scaled)
+
+
+class _Pixels(NamedTuple):
+    truth: Pixels
+    files: Pixels  # each pixel's index in `subjects`
+    subjects: list[str]
 
 
 def _level_scores(
-    maps: Maps[Pixels], truth: Pixels, file_numbers: Pixels, noise: float, nominal: float
+    maps: Maps[Pixels], pixels: _Pixels, noise: float, nominal: float
 ) -> NoiseLevelScores:
-    image, sigma = maps.image, maps.sigma
+    image, sigma, truth = maps.image, maps.sigma, pixels.truth
     assert sigma is not None
     half_width = NormalDist().inv_cdf((1 + nominal) / 2) * sigma
     lower = image - half_width if maps.lower is None else maps.lower
@@ -155,32 +201,18 @@ def _level_scores(
         scaled = shape[:, 0] * np.sqrt(np.square(errors).mean() / np.square(shape).mean())
         return scores(scaled, (needed <= width).mean(), float(np.quantile(needed, coverage)))
 
+    _, owners = np.unique(pixels.subjects, return_inverse=True)
+    by_file = np.bincount(pixels.files, covered) / np.bincount(pixels.files)
     return NoiseLevelScores(
         noise=noise,
         model=scores(sigma[:, 0], coverage, width),
         brightness=baseline(image.mean(axis=1, keepdims=True).clip(0) + _MIN_BRIGHTNESS),
         constant=baseline(np.ones_like(sigma)),
         best_sparsification=best.tolist(),
-        coverage_by_file=(np.bincount(file_numbers, covered) / np.bincount(file_numbers)).tolist(),
+        coverage_by_file=by_file.tolist(),
+        coverage_by_subject=(np.bincount(owners, by_file) / np.bincount(owners)).tolist(),
     )
 
 
-def thinned(mask: Pixels, limit: int, rng: np.random.Generator) -> Pixels:
-    """Keep about so many of a mask's pixels."""
-    return mask & (rng.random(mask.shape, np.float32) * np.count_nonzero(mask) < limit)
-
-
-def maps_at(predictor: TiledPredictor, slab: Pixels, wanted: Pixels) -> Maps[Pixels]:
-    """Return pixels×channels of each map of a slab's middle slice, where `wanted`, row by row."""
-    middle, parts, places = len(slab) // 2, [], []
-    for (depths, rows, columns), maps in predictor.pieces(slab):
-        if depths.start <= middle < depths.stop:
-            y, x = np.nonzero(wanted[rows, columns])
-            places.append((rows.start + y) * wanted.shape[1] + columns.start + x)
-            parts.append(maps.apply(itemgetter((middle - depths.start, y, x))))
-    _, order = np.unique(np.concatenate(places), return_index=True)  # pieces may repeat
-    return _concatenated(parts).apply(lambda values: values[order])
-
-
-def _concatenated(parts: Sequence[Maps[Pixels]]) -> Maps[Pixels]:
+def concatenated(parts: Sequence[Maps[Pixels]]) -> Maps[Pixels]:
     return parts[0].apply_named(lambda name, _: np.concatenate([getattr(p, name) for p in parts]))

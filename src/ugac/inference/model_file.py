@@ -8,7 +8,7 @@ from typing import Any, Literal
 from urllib.parse import unquote
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -22,6 +22,7 @@ from ugac.nets.generator import Generator, Slab
 from ugac.nets.imported import ImportedResNetSettings, ImportedUNetSettings
 from ugac.utils import extras
 from ugac.utils.errors import UgacError
+from ugac.utils.progress import plural
 from ugac.utils.settings import Settings
 
 FORMAT_VERSION = 3
@@ -40,9 +41,10 @@ _HUB_NAME = re.compile(
 
 
 class Calibration(Settings):
-    coverage: float = Field(gt=0, lt=1)
+    coverage: float | None = Field(gt=0, lt=1)  # None: too few subjects for intervals
     subjects: PositiveInt  # the independent pairs that it rests on
     passes: int = Field(ge=1, le=_MAX_PASSES)  # with which alone it holds
+    sigma_factors: tuple[PositiveFloat, ...] = ()  # of each direction, without intervals
 
 
 class ModelCard(Settings):
@@ -79,6 +81,11 @@ class ModelCard(Settings):
         if self.steps_done < self.steps_planned:
             progress = f"step {self.steps_done} of {self.steps_planned}"
             warnings.insert(0, f"This model is unfinished: {progress}.")
+        if self.calibration and self.calibration.coverage is None:
+            warnings.append(
+                f"σ was only rescaled, on {plural(self.calibration.subjects, 'subject')}: there "
+                "are no intervals, and no promise of how much it covers."
+            )
         return warnings
 
     def tta(self, passes: int | None) -> TestTimeAugmentation:

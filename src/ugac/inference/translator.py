@@ -131,10 +131,12 @@ class Translator:
         return TiledPredictor(generator, self.tta, uncertainty, dtype=_PRECISIONS[self.precision])
 
     def uncertainty(self, *, reverse: bool) -> Uncertainty:
+        factors = self.card.calibration.sigma_factors if self.card.calibration else ()
         return Uncertainty(
             self.domains(reverse=reverse)[1].limits,
             self.card.gain_deviation[0 if reverse else 1],
             self.model.error_models.get(self._direction(reverse)),
+            factors[reverse] if factors else None,
         )
 
     def ood_detector(self, *, reverse: bool) -> OodDetector | None:

@@ -12,6 +12,7 @@ _CUE_REACH = 4
 _MIN_DEVIATION = 0.005  # of the range
 _MAX_DEVIATIONS = 5  # a cue further out counts as this, so that the fit is not extrapolated
 _MIN_ROOT = 0.03
+MIN_SIGMA = 0.001  # of the range, before rescaling; a baseline has no σ of its own
 _PIXELS_AT_ONCE = 2**9  # their features stay in a CPU's cache
 
 
@@ -59,6 +60,7 @@ class Uncertainty:
     limits: tuple[float, float]  # of what the target's files can hold
     gain_deviation: float = 0.0
     error_model: ErrorModel | None = None
+    factor: float | None = None  # rescales σ, where too few pairs allowed no error model
     with_cues: bool = False  # hand out `cues`, for fitting an error model
 
     @property
@@ -71,6 +73,8 @@ class Uncertainty:
         image = maps.image.clamp(*self.limits)
         variance = maps.aleatoric.square() + maps.epistemic.square()
         sigma = (variance + self.gain_deviation**2 * image.square().mean(1, keepdim=True)).sqrt()
+        if self.factor:
+            sigma = self.factor * sigma.clamp_min(MIN_SIGMA)
         if self.with_cues:
             cues = _cues(source, image, maps.aleatoric, maps.epistemic)
             return replace(maps, image=image, sigma=sigma, cues=cues)

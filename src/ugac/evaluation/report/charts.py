@@ -1,21 +1,24 @@
-"""The report's curves, as SVG. Hollow markers stand for imitated damage."""
+"""The report's curves, as SVG. Each is a picture of its own, so that they stack on a phone."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.gridspec import GridSpec
 
-from ugac.data.perturbations import LEVELS, PERTURBATIONS
+from ugac.data.perturbations import LEVEL_NAMES, LEVELS, PERTURBATIONS
 from ugac.evaluation.metrics import SPARSIFICATION_STEPS
-from ugac.evaluation.scores import LABEL_MEASURES, MEASURES, MethodScores
-from ugac.evaluation.uncertainty import SIGMAS, NoiseLevelScores
+from ugac.evaluation.scores import LABEL_MEASURES, MEASURES, UNCHANGED, MethodScores
+from ugac.evaluation.uncertainty import SIGMAS, NoiseLevelScores, SigmaScores
 
-_COLOURS = "0b5fd0 e8590c 2f9e44 9c36b5 c92a2a 0c9fb0 b08900 d6336c 5c940d 5f3dc4"
-_MARKERS = "os^Dv<>PX*"
+_COLOURS = "#0b5fd0 #e8590c #2f9e44 #9c36b5 #c92a2a #0c9fb0 #b08900 #d6336c #5c940d #5f3dc4"
+_GREY = "#6c757d"
+_MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "P": "✚", "X": "✖", "*": "★"}
+_DASHES = {":": "· · ·", "--": "– –", "-.": "– · –"}
 _STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -24,100 +27,137 @@ _STYLE = {
     "axes.titlesize": 10,
     "axes.titlelocation": "left",
     "axes.titleweight": "bold",
+    "axes.titley": 1,
     "axes.axisbelow": True,
     "axes.grid": True,
     "axes.grid.axis": "y",
     "grid.color": "#e9ecef",
     "svg.fonttype": "none",
     "svg.hashsalt": "ugac",
+    "text.parse_math": False,  # a model's name may hold dollar signs
 }
-_ACROSS = 3
-_PANEL_INCHES = 3.7, 2.5
+_PANEL_INCHES = 3.7, 2.6
 _LEGEND_ACROSS = 6
 _LEGEND_ROW_INCHES = 0.25
+_FIGURE_1_PANELS = 3
+
+type Panel = Callable[[Axes], None]
 
 
-def over_gaussian_noise(methods: Sequence[MethodScores]) -> bytes:
-    """Draw the paper's Figure 1, with the best measures that the data allows."""
+class Line(NamedTuple):
+    """How an answer is drawn, and shown in the page's legend."""
+
+    method: MethodScores
+    colour: str
+    symbol: str
+    style: dict[str, Any]
+
+
+def lines(methods: Sequence[MethodScores]) -> list[Line]:
+    """Choose the answers to draw: all but the trivial ones, of which the copy and the best."""
+    trivial = [method for method in methods if method.trivial]
+    best = max(trivial, key=lambda method: method.primary_score)
+    own = [method for method in methods if not method.trivial]
+    rivals = [trivial[0]] if best is trivial[0] else [trivial[0], best]
+    marked = zip(own, cycle(_COLOURS.split()), cycle(_MARKERS))
+    return [
+        *(Line(m, colour, _MARKERS[marker], {"marker": marker}) for m, colour, marker in marked),
+        *(
+            Line(method, _GREY, _DASHES[dash], {"linestyle": dash, "linewidth": 1.2, "zorder": 1})
+            for method, dash in zip(rivals, _DASHES, strict=False)
+        ),
+    ]
+
+
+def over_gaussian_noise(methods: Sequence[MethodScores]) -> list[Panel]:
+    """Return the paper's Figure 1, with the best measures that the data allows."""
     ranked = (*LABEL_MEASURES[:3], "psnr", "ssim", "change_mse", "change_ssim")
     known = [name for name in ranked if methods[0].value(name, "gaussian") is not None]
-    return _panels(methods, [(name, "gaussian") for name in known[:_ACROSS]], by_kind=False)
+    return [over_damage(methods, name, ["gaussian"])[0] for name in known[:_FIGURE_1_PANELS]]
 
 
-def over_all_damage(methods: Sequence[MethodScores], measure: str) -> bytes:
-    kinds = methods[0].runs[0].robustness
-    return _panels(methods, [(measure, kind) for kind in kinds], by_kind=True)
+def over_damage(methods: Sequence[MethodScores], name: str, kinds: Sequence[str]) -> list[Panel]:
+    """Return a measure over the levels of each kind, all on one scale.
+
+    Hollow markers stand for imitated damage. An answer that met no damage keeps its clean score.
+    """
+    levels, measure = (0, *LEVELS), MEASURES[name]
+    drawn = [line for line in lines(methods) if line.method.value(name, kinds[0], 0) is not None]
+    if name in UNCHANGED:
+        drawn = [line for line in drawn if line.method.kinds]
+
+    def values(method: MethodScores, kind: str) -> list[float]:
+        met = method.value(name, kind) is not None
+        return [method.value(name, kind, level if met else 0) or 0 for level in levels]
+
+    every = [value for line in drawn for kind in kinds for value in values(line.method, kind)]
+    margin = 0.06 * (max(every) - min(every)) or 0.1
+
+    def draw(kind: str, axes: Axes) -> None:
+        for method, colour, _, style in drawn:
+            hollow = kind in method.kinds and method.robustness(kind, "imitated")
+            look: dict[str, Any] = {
+                "color": colour,
+                "markersize": 4.5,
+                "markerfacecolor": "w" if hollow else colour,
+            }
+            axes.plot(levels, values(method, kind), label=method.title, **look, **style)
+        perturbation = PERTURBATIONS[kind]
+        steps = zip(LEVEL_NAMES, (0, *perturbation.strengths), strict=True)
+        axes.set_xticks(levels, [f"{word}\n{strength:g}" for word, strength in steps])
+        axes.set(title=perturbation.title, xlabel=perturbation.measure)
+        axes.set_ylabel(measure.title + ("," + measure.unit if measure.unit else ""))
+        axes.set_ylim(min(every) - margin, max(every) + margin)
+
+    return [partial(draw, kind) for kind in kinds]
 
 
-def of_sigma(trial: NoiseLevelScores) -> bytes:
-    """Draw the sparsification curves and the reliability plot."""
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        figure, grid = _figure(rows=1, across=2, entries=len(SIGMAS) + 1)
-        sparse, reliable = (figure.add_subplot(grid[index]) for index in range(2))
+def of_sigma(scores: NoiseLevelScores) -> list[Panel]:
+    """Return the sparsification curves and the reliability plot."""
+    sigmas: list[tuple[SigmaScores, dict[str, Any]]] = [
+        (getattr(scores, name), {"color": colour, "label": title})
+        for (name, title), colour in zip(SIGMAS.items(), _COLOURS.split(), strict=False)
+    ]
+    ideal: dict[str, Any] = {"color": _GREY, "linestyle": ":", "label": "the error itself"}
+
+    def sparsification(axes: Axes) -> None:
         removed = [100 * step / SPARSIFICATION_STEPS for step in range(SPARSIFICATION_STEPS)]
-        for (name, title), colour in zip(SIGMAS.items(), _COLOURS.split(), strict=False):
-            own = getattr(trial, name)
-            sparse.plot(removed, own.sparsification, color=f"#{colour}", label=f"σ: {title}")
-            reliable.plot(*zip(*own.reliability, strict=True), color=f"#{colour}", marker="o")
-        ideal: dict[str, Any] = {"color": "#6c757d", "linestyle": ":", "label": "the error itself"}
-        sparse.plot(removed, trial.best_sparsification, **ideal)
-        sparse.set(title="Sparsification", xlabel="% of pixels removed, from the highest σ")
-        sparse.set_ylabel("Mean error left, relative")
-        reliable.axline((0, 0), slope=1, **ideal)
-        reliable.set(title="Reliability", xlabel="σ, in ten equal shares of the pixels")
-        reliable.set_ylabel("Root mean square error")
-        return _svg(figure)
+        for own, look in sigmas:
+            axes.plot(removed, own.sparsification, **look)
+        axes.plot(removed, scores.best_sparsification, **ideal)
+        axes.set(title="Sparsification", xlabel="% of pixels removed, from the highest σ")
+        axes.set_ylabel("Mean error left, relative")
+        axes.legend(loc="lower left", frameon=False, fontsize=8)
+
+    def reliability(axes: Axes) -> None:
+        for own, look in sigmas:
+            axes.plot(*zip(*own.reliability, strict=True), marker="o", markersize=4.5, **look)
+        axes.axline((0, 0), slope=1, **ideal)
+        axes.set(title="Reliability", xlabel="σ, in ten equal shares of the pixels")
+        axes.set_ylabel("Root mean square error")
+
+    return [sparsification, reliability]
 
 
-def _figure(rows: int, across: int, entries: int) -> tuple[Figure, GridSpec]:
-    legend = _LEGEND_ROW_INCHES * -(-entries // _LEGEND_ACROSS) + 0.15
-    width, height = _PANEL_INCHES[0] * _ACROSS, _PANEL_INCHES[1] * rows + legend
-    figure = Figure((width, height))
-    # Fixed margins: measuring the labels for a layout takes longer than drawing.
-    grid = figure.add_gridspec(rows, across, left=0.06, right=0.975, hspace=0.55, wspace=0.22)
-    grid.update(top=1 - (legend + 0.3) / height, bottom=0.5 / height)
-    return figure, grid
-
-
-def _svg(figure: Figure) -> bytes:
-    """Add a legend of the first panel's lines, and draw."""
-    figure.legend(
-        handles=figure.axes[0].lines[:], loc="upper center", ncols=_LEGEND_ACROSS, frameon=False
-    )
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return svg.getvalue()
-
-
-def _panels(
-    methods: Sequence[MethodScores], panels: Sequence[tuple[str, str]], *, by_kind: bool
-) -> bytes:
-    levels = (0, *LEVELS)
+def svg(panels: Sequence[Panel], legend_entries: int = 0) -> bytes:
+    """Draw panels side by side; with room for so many entries, under the first one's legend."""
+    legend = _LEGEND_ROW_INCHES * -(-legend_entries // _LEGEND_ACROSS)
+    width, height = _PANEL_INCHES[0] * len(panels), _PANEL_INCHES[1] + legend
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        figure, grid = _figure(-(-len(panels) // _ACROSS), _ACROSS, len(methods))
-        for index, (name, kind) in enumerate(panels):
-            axes = figure.add_subplot(
-                grid[index], sharey=figure.axes[0] if by_kind and index else None
+        figure = Figure((width, height))
+        for index, draw in enumerate(panels):
+            # Fixed margins: measuring the labels for a layout takes longer than drawing.
+            left, inches = _PANEL_INCHES[0] * index + 0.65, (2.8, 1.7)
+            axes = figure.add_axes(
+                (left / width, 0.62 / height, inches[0] / width, inches[1] / height)
             )
-            perturbation, measure = PERTURBATIONS[kind], MEASURES[name]
-            styles, dashes = (
-                cycle(zip(_COLOURS.split(), _MARKERS, strict=True)),
-                cycle([":", "--", "-."]),
-            )
-            for method in methods:
-                values = [method.value(name, kind, level) for level in levels]
-                (line,) = axes.plot(levels, values, label=method.title)  # type: ignore[arg-type]
-                if method.trivial:
-                    line.set(color="#6c757d", linestyle=next(dashes), linewidth=1.2, zorder=1)
-                else:
-                    colour, marker = next(styles)
-                    line.set(color=f"#{colour}", marker=marker, markersize=4.5, linewidth=1.6)
-                    if method.robustness(kind, "imitated"):
-                        line.set(markerfacecolor="white")
-            strengths = (0, *perturbation.strengths)
-            axes.set_xticks(levels, [f"NL{level}: {strengths[level]:g}" for level in levels])
-            axes.set_xlabel(perturbation.measure if by_kind else "Gaussian noise's deviation")
-            axes.set_title(perturbation.title if by_kind else measure.title)
-            if by_kind and index % _ACROSS == 0:
-                axes.set_ylabel(measure.title + ("," + measure.unit if measure.unit else ""))
-        return _svg(figure)
+            axes.xaxis.set_label_coords(0.5, -0.26)
+            axes.yaxis.set_label_coords(-0.17, 0.5)
+            draw(axes)
+        if legend:
+            handles = figure.axes[0].lines[:]
+            figure.legend(handles=handles, loc="upper center", ncols=_LEGEND_ACROSS, frameon=False)
+        file = io.BytesIO()
+        metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        figure.savefig(file, format="svg", metadata=metadata)
+    return file.getvalue()

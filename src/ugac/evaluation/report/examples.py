@@ -5,16 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ugac.data.perturbations import PERTURBATIONS
-from ugac.evaluation.evaluator import Evaluator, model_predictor
-from ugac.inference.translator import Translator
-from ugac.io.arrays import Pixels, as_planes, spread
+from ugac.data.perturbations import LEVEL_NAMES
+from ugac.data.resampling import resize
+from ugac.evaluation.answers import Directed
+from ugac.evaluation.eval_set import Case
+from ugac.evaluation.evaluator import Evaluator, Preview
+from ugac.evaluation.report.verdict import describe
+from ugac.evaluation.scores import UNDAMAGED, Damage
+from ugac.evaluation.uncertainty import maps_under
+from ugac.io.arrays import Pixels, slab
 from ugac.io.sheet import heat
 
 SHOWN_LEVEL = 2
 FULL_ERROR = 0.25  # of the range: where the colours of α, σ and the error end
 BETA_RANGE = 0.5, 2.5
-_ROWS = 4
 _MAX_SIDE = 256
 
 
@@ -25,73 +29,93 @@ class Grid:
 
 
 class Examples:
-    """Shows named models on the middles of a few evenly spread inputs."""
+    """Shows named answers on the middles of a few evenly spread inputs."""
 
     def __init__(
-        self, evaluator: Evaluator, models: Mapping[str, Translator], *, reverse: bool
+        self,
+        evaluator: Evaluator,
+        previews: Mapping[str, Mapping[Case, Preview]],
+        models: Mapping[str, Directed],
     ) -> None:
-        self._evaluator, self._models, self._reverse = evaluator, models, reverse
-        self._eval_set = eval_set = evaluator.eval_set
-        self._indices: list[int] = spread(eval_set.pairs or len(eval_set.inputs), _ROWS).tolist()
-        shapes = [eval_set.inputs.images[index].shape[1:3] for index in self._indices]
-        self._size = np.minimum(np.min(shapes, axis=0), _MAX_SIDE)
+        self._evaluator, self._previews = evaluator, previews
+        self._models = {name: m for name, m in models.items() if m.translator.card.has_sigma}
+        self._cases = evaluator.examples
+        self._size = np.minimum(np.min([case.input.size for case in self._cases], 0), _MAX_SIDE)
 
-    def translations(self, level: int) -> Grid:
-        """Return input, each model's output and truth, under Gaussian noise."""
-        rows = [(index, "gaussian", level) for index in self._indices]
-        return self._compared([self._eval_set.inputs.names[i] for i in self._indices], rows)
+    def translations(self, damage: Damage = UNDAMAGED) -> Grid:
+        """Return input, each answer's output and truth."""
+        rows = [self._row(case, damage) for case in self._cases]
+        return self._grid([_title(case) for case in self._cases], rows)
 
-    def damage(self) -> Grid:
-        """Return one input under every kind of damage."""
-        kinds = self._evaluator.kinds
-        rows = [(self._indices[0], kind, SHOWN_LEVEL) for kind in kinds]
-        return self._compared([PERTURBATIONS[kind].title for kind in kinds], rows)
+    def under(self, damages: Sequence[Damage]) -> Grid:
+        """Return one input under each of these damages."""
+        rows = [self._row(self._cases[0], damage) for damage in damages]
+        return self._grid([describe(damage) for damage in damages], rows)
+
+    def whole(self, case: Case) -> Grid:
+        """Return all of a pair's middle slice, with the first answer's error."""
+        row = self._row(case, UNDAMAGED)
+        row.append(("error", _error(row[1][1], case)))
+        shrink = min(_MAX_SIDE / max(case.input.size), 1)
+        size = tuple(max(round(side * shrink), 1) for side in case.input.size)
+        return Grid([_title(case)], [(title, resize(image, size)[None]) for title, image in row])
 
     def maps(self) -> Grid | None:
-        """Return σ, its sources and the true error, clean and under noise."""
-        models = {name: model for name, model in self._models.items() if model.card.has_sigma}
+        """Return σ, its sources and the true error, clean and under any Gaussian noise."""
+        levels = (0, SHOWN_LEVEL) if "gaussian" in self._evaluator.kinds else (0,)
         names, rows = [], []
-        for name, model in models.items():
-            for index in self._indices[: 1 if len(models) > 1 else 2]:
-                for level in (0, SHOWN_LEVEL):
-                    names.append(f"{name}, NL{level}")
-                    rows.append(self._map_row(model, index, level))
-        if not rows:
-            return None
-        return Grid(names, [(title, np.stack([row[title] for row in rows])) for title in rows[0]])
-
-    def _compared(self, names: list[str], rows: Sequence[tuple[int, str, int]]) -> Grid:
-        columns = [("input", [self._slab(*row)[0] for row in rows])]
         for name, model in self._models.items():
-            columns.append((name, [self._output(model, *row) for row in rows]))
-        if self._eval_set.pairs:
-            columns.append(("truth", [self._eval_set.targets[row[0]] for row in rows]))
-        return Grid(names, [(t, np.stack([*map(self._middle, images)])) for t, images in columns])
+            for case in self._cases[: 1 if len(self._models) > 1 else 2]:
+                for level in levels:
+                    names.append(f"{name}, {LEVEL_NAMES[level]} {'noise' if level else 'input'}")
+                    rows.append(self._map_row(model, case, level))
+        return self._grid(names, rows) if rows else None
 
-    def _map_row(self, model: Translator, index: int, level: int) -> dict[str, Pixels]:
-        slab = self._slab(index, "gaussian", level, model.context)
-        z = len(slab) // 2
-        maps = model.predictor(reverse=self._reverse)(slab).apply(lambda x: self._middle(x[z]))
+    def _row(self, case: Case, damage: Damage) -> list[tuple[str, Pixels]]:
+        z, damaged = case.middle, self._evaluator.damaged
+        row = [("input", damaged(case.input[z][None], damage)[0])]
+        for name, previews in self._previews.items():
+            output, predictor = previews[case]
+            if damage == UNDAMAGED:
+                row.append((name, output))
+            elif predictor:
+                slices = slab(predictor.source.scaled, z, predictor.context)
+                row.append((name, predictor.predict(damaged(slices, damage)[None])[0]))
+        return [*row, ("truth", case.truth(z))] if case.target else row
+
+    def _map_row(self, model: Directed, case: Case, level: int) -> list[tuple[str, Pixels]]:
+        maps = maps_under(self._evaluator, model, case, case.middle, level)
         assert maps.sigma is not None and maps.epistemic is not None
-        row = {"input": self._middle(slab[z]), "translation": maps.image}
-        if maps.alpha is not None and maps.beta is not None:
-            row["alpha"] = heat(maps.alpha / FULL_ERROR)
-            row["beta"] = heat(np.interp(maps.beta, BETA_RANGE, (0, 1)))
-        if all(other.tta.passes > 1 for other in self._models.values() if other.card.has_sigma):
-            row["epistemic"] = heat(maps.epistemic / FULL_ERROR)
-        row["sigma"] = heat(maps.sigma / FULL_ERROR)
-        if (truth := self._eval_set.truth(index)) is not None:
-            error = np.abs(maps.image - self._middle(truth)).mean(axis=2, keepdims=True)
-            row |= {"error": heat(error / FULL_ERROR), "truth": self._middle(truth)}
+        (noisy,) = self._evaluator.damaged(case.input[case.middle][None], Damage("gaussian", level))
+        row = [("input", noisy), ("translation", maps.image)]
+        models = [each.translator for each in self._models.values()]
+        if maps.alpha is not None and maps.beta is not None and all(m.card.heads for m in models):
+            row.append(("alpha", heat(maps.alpha / FULL_ERROR)))
+            row.append(("beta", heat(np.interp(maps.beta, BETA_RANGE, (0, 1)))))
+        if all(other.tta.passes > 1 for other in models):
+            row.append(("epistemic", heat(maps.epistemic / FULL_ERROR)))
+        row.append(("sigma", heat(maps.sigma / FULL_ERROR)))
+        if case.target:
+            row += [("error", _error(maps.image, case)), ("truth", case.truth(case.middle))]
         return row
 
-    def _slab(self, index: int, kind: str, level: int, context: int = 1) -> Pixels:
-        return self._evaluator.damaged(self._eval_set.inputs.slab(index, context), kind, level)
-
-    def _output(self, model: Translator, index: int, kind: str, level: int) -> Pixels:
-        planes = as_planes(self._slab(index, kind, level, model.card.slices))
-        return model_predictor(model, reverse=self._reverse)(planes[None], index)[0]
+    def _grid(self, names: list[str], rows: Sequence[Sequence[tuple[str, Pixels]]]) -> Grid:
+        columns = [
+            (cells[0][0], np.stack([self._middle(image) for _, image in cells]))
+            for cells in zip(*rows, strict=True)
+        ]
+        return Grid(names, columns)
 
     def _middle(self, image: Pixels) -> Pixels:
         (top, left), (height, width) = (image.shape[:2] - self._size) // 2, self._size
-        return image[top : top + height, left : left + width].copy()
+        return image[top : top + height, left : left + width]
+
+
+def _title(case: Case) -> str:
+    volume = case.input.depth > 1
+    return f"{case.input.name}, slice {case.middle}" if volume else case.input.name
+
+
+def _error(output: Pixels, case: Case) -> Pixels:
+    error = np.abs(output - case.truth(case.middle)).mean(axis=2) * case.counted(case.middle)
+    return heat(error[..., None] / FULL_ERROR)

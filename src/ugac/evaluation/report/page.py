@@ -9,11 +9,11 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from ugac.data.perturbations import PAPER_NOISES, PERTURBATIONS
+from ugac.data.perturbations import LEVEL_NAMES, PAPER_NOISES, PERTURBATIONS
 from ugac.evaluation.report import charts, tables
 from ugac.evaluation.report.examples import BETA_RANGE, FULL_ERROR, SHOWN_LEVEL, Examples, Grid
 from ugac.evaluation.report.verdict import Finding
-from ugac.evaluation.scores import MEASURES, MethodScores
+from ugac.evaluation.scores import MEASURES, Damage, MethodScores
 from ugac.evaluation.uncertainty import UncertaintyReport
 from ugac.io.arrays import Pixels
 from ugac.io.outputs import write_bytes
@@ -21,43 +21,50 @@ from ugac.io.pictures import encode_png
 from ugac.io.sheet import displayed, heat
 
 REPORT = "report.html"
-_KINDS_IN_A_TABLE = 3
 
 
 @dataclass(frozen=True)
 class Page:
     title: str
-    summary: str
+    facts: Mapping[str, str]  # what was scored, on what and when
     findings: Sequence[Finding]
     methods: Sequence[MethodScores]  # the trivial answers last
     examples: Examples
     notes: Sequence[str]
     extra_tables: Mapping[str, tables.Table] = field(default_factory=dict)
     uncertainty_report: UncertaintyReport | None = None
+    worst: Grid | None = None
+
+    @cached_property
+    def damaged(self) -> list[MethodScores]:
+        return [method for method in self.methods if method.kinds]
+
+    @cached_property
+    def kinds(self) -> list[str]:
+        return self.damaged[0].kinds if self.damaged else []
 
     @cached_property
     def table_1(self) -> tables.Table:
-        return tables.robustness(self.methods, PAPER_NOISES)
+        return tables.robustness(self.damaged, [k for k in self.kinds if k in PAPER_NOISES])
 
     @cached_property
-    def figure_1(self) -> bytes:
-        return charts.over_gaussian_noise(self.methods)
+    def figure_1(self) -> list[charts.Panel]:
+        return charts.over_gaussian_noise(self.methods) if "gaussian" in self.kinds else []
 
     @cached_property
     def grids(self) -> dict[int, Grid | None]:
         """Return Figures 2 to 4."""
-        examples = self.examples
+        examples, noise = self.examples, Damage("gaussian", SHOWN_LEVEL)
         return {
-            2: examples.translations(0),
-            3: examples.translations(SHOWN_LEVEL),
+            2: examples.translations(),
+            3: examples.translations(noise) if noise.kind in self.kinds else None,
             4: examples.maps(),
         }
 
     def write(self, folder: Path) -> None:
-        methods, first = self.methods, self.methods[0].runs[0]
-        others = [kind for kind in first.robustness if kind not in PAPER_NOISES]
-        measure = first.primary_measure or "change_ssim"
-        sigma = self.uncertainty_report.uncertainty if self.uncertainty_report else None
+        methods, kinds, report = self.methods, self.kinds, self.uncertainty_report
+        measure = methods[0].primary_measure or "change_ssim"
+        sigma = report.uncertainty if report else None
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("ugac.evaluation.report", ""),
             autoescape=True,
@@ -65,26 +72,25 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.filters |= {"png": _png, "svg": lambda svg: _data_url("svg+xml", svg)}
+        environment.filters |= {"png": _png, "svg": _svg}
         html = environment.get_template("page.html.jinja").render(
             page=self,
-            scores=first,
+            scores=methods[0].runs[0],
             seeds=len(methods[0].runs),
             clean=tables.clean(methods),
+            ranking=tables.ranking(methods),
             measure=MEASURES[measure].title,
-            curves=charts.over_all_damage(methods, measure),
-            other_damage=[
-                tables.robustness(methods, others[start : start + _KINDS_IN_A_TABLE])
-                for start in range(0, len(others), _KINDS_IN_A_TABLE)
-            ],
-            levels={PERTURBATIONS[k].title: tables.by_level(methods, k) for k in first.robustness},
+            legend=charts.lines(methods),
+            titles=[PERTURBATIONS[kind].title for kind in kinds],
+            curves=charts.over_damage(methods, measure, kinds) if kinds else [],
+            by_kind=[tables.robustness(self.damaged, [kind]) for kind in kinds],
+            by_level=[tables.by_level(self.damaged, kind) for kind in kinds],
+            all_damage=kinds and self.examples.under([Damage(k, SHOWN_LEVEL) for k in kinds]),
             sigma=sigma,
-            sigma_table=sigma and tables.sigma(sigma),
-            sigma_chart=sigma and charts.of_sigma(sigma.levels[0]),
-            flags=tables.flags(self.uncertainty_report.flagged)
-            if self.uncertainty_report and self.uncertainty_report.flagged
-            else None,
-            shown_level=SHOWN_LEVEL,
+            sigma_tables=sigma and tables.sigma(sigma),
+            sigma_charts=sigma and charts.of_sigma(sigma.levels[0]),
+            flags=tables.flags(report.flagged) if report and report.flagged else None,
+            shown_level=LEVEL_NAMES[SHOWN_LEVEL],
             colour_bar=heat(np.linspace(0, 1, 64)[None, :, None]),
             full_error=FULL_ERROR,
             beta_range=BETA_RANGE,
@@ -95,6 +101,10 @@ class Page:
 
 def _png(picture: Pixels) -> str:
     return _data_url("png", encode_png(displayed(picture)))
+
+
+def _svg(panel: charts.Panel) -> str:
+    return _data_url("svg+xml", charts.svg([panel]))
 
 
 def _data_url(kind: str, data: bytes) -> str:

@@ -4,10 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
-from ugac.data.perturbations import LEVELS, PERTURBATIONS
-from ugac.evaluation.scores import LABEL_MEASURES, MEASURES, PIXEL_MEASURES, MethodScores
-from ugac.evaluation.uncertainty import SIGMAS, UncertaintyScores
+from ugac.data.perturbations import LEVEL_NAMES, LEVELS, PERTURBATIONS
+from ugac.evaluation.report.verdict import damage_groups
+from ugac.evaluation.scores import (
+    LABEL_MEASURES,
+    MEASURES,
+    PIXEL_MEASURES,
+    MethodScores,
+    ranked_under_damage,
+)
+from ugac.evaluation.uncertainty import SIGMAS, SigmaScores, UncertaintyScores
 
+_MAX_SUBJECTS = 20
 _WORST_IMAGES = 10
 
 
@@ -71,9 +79,23 @@ def _interval(method: MethodScores, distance: str, digits: int) -> str:
     return f"{value} ({low} to {high})"
 
 
+def ranking(methods: Sequence[MethodScores]) -> Table | None:
+    """Several methods in the order of their accuracy under all damage."""
+    own = ranked_under_damage(methods)
+    if len(own) < 2:
+        return None
+    measure = MEASURES[own[0].primary_measure or ""]
+    groups = {"all damage": own[0].kinds} | damage_groups(own)
+    cells = [
+        [measure.text(m.primary_score), *(measure.text(m.score_under(k)) for k in groups.values())]
+        for m in own
+    ]
+    return _table(own, ["Clean input", *map(str.capitalize, groups)], cells)
+
+
 def robustness(methods: Sequence[MethodScores], kinds: Sequence[str]) -> Table:
     """The paper's Table 1, with the accuracy under each kind of damage beside it."""
-    accuracy = [name for name in [methods[0].runs[0].primary_measure] if name]
+    accuracy = [name for name in [methods[0].primary_measure] if name]
     cells = []
     for method in methods:
         row = []
@@ -98,7 +120,7 @@ def by_level(methods: Sequence[MethodScores], kind: str) -> Table:
         + [f"{c.robustness(kind, 'amse_area'):,.1f}", f"{c.robustness(kind, 'assim_area'):.3f}"]
         for c in methods
     ]
-    header = [f"NL{level}" for level in LEVELS] * len(names) + ["AMSE", "ASSIM"]
+    header = [LEVEL_NAMES[level] for level in LEVELS] * len(names) + ["AMSE", "ASSIM"]
     groups = [(MEASURES[name].title, len(LEVELS)) for name in names] + [("Literal area", 2)]
     table = _table(methods, header, cells, groups)
     for row, method in zip(table.rows, methods, strict=True):
@@ -106,46 +128,53 @@ def by_level(methods: Sequence[MethodScores], kind: str) -> Table:
     return table
 
 
-def sigma(scores: UncertaintyScores) -> Table:
-    rows = [
-        [title]
-        + [
-            text
-            for own in (getattr(trial, name) for trial in scores.levels)
-            for text in (
-                f"{own.spearman:.2f}",
-                f"{own.ause:.2f}",
-                f"{own.coverage:.1%}",
-                f"{own.width:.3f}",
-            )
-        ]
-        for name, title in SIGMAS.items()
+def sigma(scores: UncertaintyScores) -> list[Table]:
+    """Return a table for each level of noise."""
+
+    def row(title: str, own: SigmaScores) -> list[str]:
+        values = f"{own.spearman:.2f}", f"{own.ause:.2f}", f"{own.coverage:.1%}", f"{own.width:.3f}"
+        return [title, *values]
+
+    return [
+        Table(
+            ["σ", "Spearman", "AUSE", "Coverage", "Width"],
+            [row(title, getattr(level, name)) for name, title in SIGMAS.items()],
+            [("", 1), (f"Gaussian noise of {level.noise:g}" if level.noise else "Clean input", 4)],
+            muted=len(SIGMAS) - 1,
+        )
+        for level in scores.levels
     ]
-    header = ["Spearman", "AUSE", "Coverage", "Width"]
-    titles = [f"Gaussian noise of {t.noise:g}" if t.noise else "Clean input" for t in scores.levels]
-    groups = [("", 1), *((title, len(header)) for title in titles)]
-    return Table(["σ", *header * len(titles)], rows, groups, muted=len(SIGMAS) - 1)
 
 
 def flags(shares: Mapping[str, float]) -> Table:
     titles = {"clean": "Clean", "other_domain": "The other domain"}
-    header = [titles.get(name) or PERTURBATIONS[name].title for name in shares]
-    return Table(["Input", *header], [["Flagged", *(f"{share:.0%}" for share in shares.values())]])
+    rows = [
+        [titles.get(k) or PERTURBATIONS[k].title, f"{share:.0%}"] for k, share in shares.items()
+    ]
+    return Table(["Input", "Flagged"], rows)
 
 
-def worst_images(model: MethodScores, names: Sequence[str]) -> Table:
-    """The inputs with the lowest PSNR or, without pairs, the largest change under noise."""
+def subjects(model: MethodScores) -> Table:
+    """The subjects with the lowest PSNR, from the worst up."""
+    names = _known([model], (*PIXEL_MEASURES, *LABEL_MEASURES), None)
+    ordered = sorted(model.runs[0].per_subject.items(), key=lambda item: item[1].psnr or 0)
+    rows = [
+        [subject, *(MEASURES[name].text(getattr(quality, name)) for name in names)]
+        for subject, quality in ordered[:_MAX_SUBJECTS]
+    ]
+    return Table(["Subject", *(MEASURES[name].title for name in names)], rows)
+
+
+def worst_images(model: MethodScores, names: Sequence[str]) -> Table | None:
+    """The pairs with the lowest PSNR, or else the inputs whose output changes most under damage."""
     rows = list(zip(names, model.runs[0].per_image, strict=True))
-    rows.sort(key=lambda row: (row[1].get("psnr") or float("inf"), -(row[1]["gaussian_amse"] or 0)))
-    known = _known([model], PIXEL_MEASURES, None)
-    return Table(
-        [
-            "File",
-            *(MEASURES[name].title for name in known),
-            "AMSE, Gaussian noise" + _mark(model, "gaussian"),
-        ],
-        [
-            [file, *(MEASURES[n].text(values[n]) for n in known), f"{values['gaussian_amse']:,.0f}"]
-            for file, values in rows[:_WORST_IMAGES]
-        ],
-    )
+    if known := _known([model], PIXEL_MEASURES, None):
+        pairs = sorted((row for row in rows if "psnr" in row[1]), key=lambda row: row[1]["psnr"])
+        cells = [[name, *(MEASURES[n].text(own[n]) for n in known)] for name, own in pairs]
+        return Table(["File", *(MEASURES[n].title for n in known)], cells[:_WORST_IMAGES])
+    if not model.kinds:
+        return None
+    kind = model.kinds[0]
+    changes = sorted(((own[f"{kind}_amse"], name) for name, own in rows), reverse=True)
+    title = f"AMSE, {PERTURBATIONS[kind].title}{_mark(model, kind)}"
+    return Table(["File", title], [[name, f"{x:,.0f}"] for x, name in changes[:_WORST_IMAGES]])

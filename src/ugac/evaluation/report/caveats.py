@@ -1,0 +1,109 @@
+"""The verdict's findings on the data, on σ and on the flag for unfamiliar input."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean, pstdev
+
+from ugac.evaluation.eval_set import EvalSet
+from ugac.evaluation.metrics import MIN_PAIRS
+from ugac.evaluation.report.verdict import Finding
+from ugac.evaluation.uncertainty import UncertaintyReport, UncertaintyScores
+from ugac.inference.model_file import Model, ModelCard
+from ugac.utils.progress import plural
+
+_MANY_ANSWERS = (
+    "Where an input has many right answers, as a label map has photos, a blur wins on PSNR: "
+    "use --palette or --realism there."
+)
+_RANKING_LEAD = 0.02
+_MIN_CORRELATION = 0.15
+_MAX_FLAGGED = 0.2  # of clean inputs; as many of the other domain's may pass
+_MAX_NAMED = 3
+_FLATTERED = {"training": ("trained", "its scores"), "calibration": ("calibrated", "its σ")}
+
+
+def qualified(findings: Sequence[Finding], eval_set: EvalSet) -> list[Finding]:
+    """Add what the data itself leaves in doubt."""
+    findings, count = list(findings), eval_set.subjects.count
+    if eval_set.pairs and eval_set.domains[1].channels == 3:
+        findings = [
+            f._replace(detail=f"{f.detail} {_MANY_ANSWERS}")
+            if f.tone == "bad" and f.ranked_by == "psnr"
+            else f
+            for f in findings
+        ]
+    if misaligned := eval_set.misaligned:
+        verb = "is" if len(misaligned) == 1 else "are"
+        headline = f"{plural(len(misaligned), 'pair')} {verb} misaligned, which lowers the scores."
+        findings.append(Finding("caution", headline, " ".join(misaligned[:_MAX_NAMED])))
+    if count >= MIN_PAIRS:
+        return findings
+    detail = "Others could turn it around. If these are more, tell them apart with --subject."
+    if eval_set.pairs and len(eval_set.files.namesakes) < MIN_PAIRS:
+        detail = "Others could turn it around."
+    few = Finding("caution", f"That rests on only {plural(count, 'subject')}.", detail)
+    return [*(f._replace(tone="caution") if f.tone == "good" else f for f in findings), few]
+
+
+def of_leaks(eval_set: EvalSet, model: Model, name: str) -> list[Finding]:
+    return [
+        Finding(
+            "bad",
+            f"{name} was {verb} on {len(seen)} of these files, such as {seen[0]}.",
+            f"That flatters {what}. Score it on others.",
+        )
+        for stage, (verb, what) in _FLATTERED.items()
+        if (seen := eval_set.seen_files(model.fingerprints.get(stage)))
+    ]
+
+
+def of_uncertainty(report: UncertaintyReport) -> list[Finding]:
+    found = list(_of_sigma(report.uncertainty)) if report.uncertainty else []
+    if not report.flagged:
+        return found
+    if (share := report.flagged["clean"]) > _MAX_FLAGGED:
+        headline = f"{share:.0%} of the clean inputs are flagged."
+        found.append(Finding("caution", headline, "They are unlike the training images."))
+    if (share := report.flagged["other_domain"]) < 1 - _MAX_FLAGGED:
+        found.append(
+            Finding(
+                "caution",
+                "The flag fails to notice the other domain.",
+                f"Given the real targets as input, it notices {share:.0%} of them. So do not "
+                "rely on it to catch a wrong folder or direction.",
+            )
+        )
+    return found
+
+
+def of_card(card: ModelCard, name: str) -> list[Finding]:
+    return [Finding("caution", f"{name} carries a warning.", each) for each in card.warnings]
+
+
+def _of_sigma(scores: UncertaintyScores) -> Iterator[Finding]:
+    clean, *noisy = scores.levels
+    own, rival = clean.model.spearman, clean.brightness.spearman
+    better = own > max(rival + _RANKING_LEAD, _MIN_CORRELATION)
+    yield Finding(
+        "good" if better else "caution",
+        "σ ranks errors better than brightness." if better else "σ ranks errors poorly.",
+        f"Its rank correlation with the error is {own:.2f}, against brightness's {rival:.2f}.",
+    )
+    covered = f"{clean.model.coverage:.0%} of the foreground"
+    if noisy:
+        covered += f", and {noisy[0].model.coverage:.0%} under mild Gaussian noise"
+    if not scores.calibrated:
+        yield Finding(
+            "caution",
+            "σ is not calibrated.",
+            f"Nothing promises that ±1.645 σ covers 90%. Here it covers {covered}.",
+        )
+        return
+    each = clean.coverage_by_subject  # the promise is of their mean, which a few tell only roughly
+    holds = fmean(each) + 2 * pstdev(each) / len(each) ** 0.5 >= scores.nominal_coverage
+    yield Finding(
+        "good" if holds else "bad",
+        f"The {100 * scores.nominal_coverage:g}% intervals {'hold' if holds else 'fall short'}.",
+        f"They cover {covered}. The worst subject gets {min(each):.0%}. They are "
+        f"{clean.model.width:.2f} of the range wide; constant ones would be "
+        f"{clean.constant.width:.2f}.",
+    )
