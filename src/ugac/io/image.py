@@ -49,11 +49,6 @@ class Writer(Protocol):
     def write(self, stem: Path, pixels: Array, output: Output) -> None:
         """Write to `stem` plus a fitting suffix, or a series into the folder `stem`."""
 
-    def write_image(
-        self, stem: Path, pixels: Array, modality: str | None, content: Content = "translation"
-    ) -> None:
-        self.write(stem, pixels, Output(content, modality))
-
 
 @dataclass(frozen=True)
 class Image:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ugac.io.arrays import Array, frames_of, whole
 from ugac.io.geometry import Axes
-from ugac.io.image import MAX_PIXELS_AT_ONCE, Image, Output, Writer, as_numbers
+from ugac.io.image import MAX_PIXELS_AT_ONCE, Image, Output, as_numbers
 from ugac.io.no_data import with_nan
 from ugac.io.outputs import writing
 from ugac.io.paths import suffix_of, with_suffix
@@ -86,7 +86,7 @@ def _check_sum(path: Path, start: int) -> None:
 
 
 @dataclass(frozen=True)
-class ItkWriter(Writer):
+class ItkWriter:
     size: tuple[int, ...]
     origin: tuple[float, ...]
     spacing: tuple[float, ...]

@@ -33,7 +33,7 @@ from ugac.io.arrays import (
     rearranged,
 )
 from ugac.io.geometry import Axes
-from ugac.io.image import Image, Output, Writer, as_numbers
+from ugac.io.image import Image, Output, as_numbers
 from ugac.io.no_data import split_alpha, with_alpha, with_nan
 from ugac.io.outputs import replacing, write_bytes
 from ugac.io.paths import suffix_of, with_suffix
@@ -123,7 +123,7 @@ def _volume(proxy: Any, index: int, shape: tuple[int, ...]) -> Writable:
 
 
 @dataclass(frozen=True)
-class NiftiWriter(Writer):
+class NiftiWriter:
     header: Any
     axes: Axes
     suffix: str

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ugac.io.arrays import Array, Converted, DiskArray, Pixels, in_file_order, rearranged
-from ugac.io.image import MAX_PIXELS, Image, Output, Writer, as_numbers, check_size
+from ugac.io.image import MAX_PIXELS, Image, Output, as_numbers, check_size
 from ugac.io.no_data import with_nan
 from ugac.io.outputs import replacing
 from ugac.io.paths import with_suffix
@@ -41,7 +41,7 @@ def _three_axes(shape: tuple[int, ...]) -> str:
 
 
 @dataclass(frozen=True)
-class NumpyWriter(Writer):
+class NumpyWriter:
     axes: str
 
     def write(self, stem: Path, pixels: Array, output: Output) -> None:

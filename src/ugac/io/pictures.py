@@ -26,7 +26,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from ugac.io.arrays import Array, Pixels, whole
 from ugac.io.geometry import Resolution, microscopic, upright, upright_resolution
-from ugac.io.image import Image, Output, Writer, check_size
+from ugac.io.image import Image, Output, check_size
 from ugac.io.no_data import is_picture, split_alpha, with_alpha
 from ugac.io.outputs import write_bytes
 from ugac.io.paths import FORMATS, suffix_of, with_suffix
@@ -96,7 +96,7 @@ def _decoded(file: ImageFile) -> Pixels:
 
 
 @dataclass(frozen=True)
-class PictureWriter(Writer):
+class PictureWriter:
     """Keeps the source's format where that holds the pixels exactly, and else takes PNG or TIFF."""
 
     suffix: str

@@ -13,7 +13,7 @@ from ugac.io.arrays import Array, Pixels, extremes, rearranged, slices
 from ugac.io.dicom import headers
 from ugac.io.dicom.headers import Attributes, Template, decimals
 from ugac.io.geometry import Axes
-from ugac.io.image import Output, Writer
+from ugac.io.image import Output
 from ugac.io.outputs import replacing
 from ugac.io.paths import suffix_of, with_suffix
 from ugac.io.tiff import TiffWriter
@@ -55,7 +55,7 @@ class _Storage:
 
 
 @dataclass(frozen=True)
-class DicomWriter(Writer):
+class DicomWriter:
     templates: Sequence[Template]
     axes: Axes
     series: bool

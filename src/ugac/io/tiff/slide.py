@@ -18,7 +18,7 @@ import tifffile
 from tifffile import COMPRESSION, FILETYPE
 
 from ugac.io.arrays import Array, Converted, Pixels, allocate, blocks, byte_count, extremes, whole
-from ugac.io.image import Output, Writer
+from ugac.io.image import Output
 from ugac.io.no_data import is_picture
 from ugac.io.outputs import replacing
 from ugac.io.tiff.samples import JPEG_2000, to_ycbcr
@@ -53,7 +53,7 @@ class _Level(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SlideWriter(Writer):
+class SlideWriter:
     plain: TiffWriter  # has the source's layout
     ycbcr: bool  # its JPEG 2000 tiles hold that; whatever read it right then reads the output right
 

@@ -13,7 +13,7 @@ from tifffile import COMPRESSION
 
 from ugac.io.arrays import ALL, Array, Converted, Pixels, byte_count, in_file_order
 from ugac.io.geometry import Resolution
-from ugac.io.image import SOFTWARE, Output, Writer
+from ugac.io.image import SOFTWARE, Output
 from ugac.io.no_data import is_picture, with_alpha, with_nan
 from ugac.io.outputs import replacing
 from ugac.io.paths import with_suffix
@@ -46,7 +46,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class TiffWriter(Writer):
+class TiffWriter:
     suffix: str = ".tif"
     scale: Scale = field(default_factory=Scale)
     planes: Mapping[str, int] = field(default_factory=dict)  # the axes before Y, with their sizes
