@@ -137,6 +137,11 @@ def test_ct_has_one_fixed_scale_however_it_is_stored(store, low, high):
         assert domain.unscale(scaled)[8, 16, 16, 0] == pytest.approx(store(np.int16(25)), abs=0.01)
 
 
+def test_scans_that_do_not_reach_their_windows_top_share_it():
+    domain = fit([scan(ct(bone).clip(-500, 1000)) for bone in (400, 600, 1200)])
+    assert (domain.scaling, domain.low, domain.high) == ("hounsfield", -500, 1000)
+
+
 def test_a_window_can_be_set_and_a_narrower_one_is_refused():
     image = scan(np.uint16(ct(900) + 1024))
     domain = fit([image], window=(-100, 150))
@@ -191,6 +196,9 @@ def test_slides_come_to_one_pixel_size_and_back():
         np.testing.assert_allclose(own.back(own.pixels), slide(microns).pixels, atol=4)
     with pytest.raises(UgacError, match="has pixels of 8×8 µm"):
         seen(slide(8), a)
+    with pytest.raises(UgacError, match="over 8 times apart"):
+        fit_both([slide(0.25)], [slide(4)])
+    assert fit_both([slide(0.25)], [slide(4)], pixel_size_um=1)[1].pixel_size_um == (1, 1)
 
 
 @given(st.lists(st.integers(5, 40), min_size=4, max_size=4), st.booleans())

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tifffile
 from helpers import blobs, fill, save, train_tiny
 from scans import OBLIQUE, ct_head, head, save_nifti, save_series
 
@@ -37,6 +38,23 @@ def test_scans_show_their_geometry_and_scaling(tmp_path):
     volume = ugac.inspect(save_nifti(tmp_path / "t1.nii.gz", head(0), OBLIQUE))
     assert "24 slices of 40×36" in volume
     assert "each scaled by its own brightness" in volume
+
+
+def test_what_files_hold_is_named(tmp_path):
+    for index in range(2):
+        save(tmp_path / f"masks/{index}.png", np.uint8(blobs(index) > 99))
+        rgba = np.dstack([blobs(index, channels=3), np.uint8(blobs(9) > 20) * 255])
+        save(tmp_path / f"clear/{index}.png", rgba)
+    save_nifti(tmp_path / "offset/ct.nii", np.uint16(ct_head().T + 1024))
+    scale = {"resolution": (40000, 40000), "resolutionunit": "centimeter"}
+    tifffile.imwrite(tmp_path / "slide.tif", blobs(0, channels=3), **scale)
+    for name, expected in {
+        "masks": "Holds labels",
+        "clear": "No data in parts of 2",
+        "offset": "Holds CT, as HU + 1024",
+        "slide.tif": "Pixels 0.25×0.25 µm",
+    }.items():
+        assert expected in " ".join(ugac.inspect(tmp_path / name).split())
 
 
 def test_a_data_set_and_a_run(data, run):

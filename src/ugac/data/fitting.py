@@ -7,6 +7,7 @@ from statistics import median_low
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import PositiveFloat
 
 from ugac.data.foreground import usual_background
 from ugac.data.image_stats import AllStats, ImageStats, Levels
@@ -15,6 +16,7 @@ from ugac.data.normalization import HOUNSFIELD_RANGE, Domain, Plane, Range, Scal
 from ugac.data.planes import best_plane, turned
 from ugac.data.recognition import CT, are_labels
 from ugac.data.resampling import MAX_RESAMPLING
+from ugac.io.image import MAX_CHANNELS
 from ugac.utils.errors import UgacError, listing
 from ugac.utils.settings import Settings
 
@@ -31,6 +33,7 @@ class ReadSettings(Settings):
     window_a: Range | None = None  # for CT, in Hounsfield units
     window_b: Range | None = None
     plane: Plane | Literal["any"] | None = None
+    pixel_size_um: PositiveFloat | None = None  # that slides are brought to
     subject: str | None = None  # a regular expression that finds the subject in a relative path
 
 
@@ -44,12 +47,25 @@ def fit_domains(
         fit_domain(source, files, *own, plane).model_copy(update={"name": source.name})
         for source, files, own in zip(sources, all_stats, chosen, strict=True)
     )
+    if size := settings.pixel_size_um:
+        if not (a.pixel_size_um and b.pixel_size_um):
+            raise UgacError(
+                f"{sources[bool(a.pixel_size_um)]}: no image states its pixel size, so "
+                "data.pixel_size_um cannot apply. Leave it out."
+            )
+        a, b = (each.model_copy(update={"pixel_size_um": (size, size)}) for each in (a, b))
     # Both get the coarser one's pixels, or translation would learn to stretch.
     for key in ("spacing_mm", "pixel_size_um"):
         if all(sizes := [getattr(a, key), getattr(b, key)]):
             coarser, finer = np.max(sizes, axis=0), np.min(sizes, axis=0)
             if (coarser <= MAX_RESAMPLING * finer).all():  # or else one states no real size
                 a, b = (each.model_copy(update={key: tuple(coarser.tolist())}) for each in (a, b))
+            elif key == "pixel_size_um":  # which no format has a default for
+                raise UgacError(
+                    f"{sources[0]} has pixels of {sizes[0][0]:g} µm, and {sources[1]} of "
+                    f"{sizes[1][0]:g} µm, which is over {MAX_RESAMPLING} times apart. Check their "
+                    "headers, or --set data.pixel_size_um to a size between the two."
+                )
     return a, b
 
 
@@ -73,6 +89,11 @@ def fit_domain(
         _require_alike(where, files, types)
     counts = [1 if stats.grey else stats.shape[3] for stats in all_stats]
     channels = _most_common(counts)
+    if channels > MAX_CHANNELS:
+        raise UgacError(
+            f"{where}: its series have {channels} frames, which training takes for channels, of "
+            f"which {MAX_CHANNELS} are the limit. Train on single frames; translate takes a series."
+        )
     # Photo collections hold the odd grey picture.
     _require_alike(
         where, files, [f"{channels if (n, channels) == (1, 3) else n}-channel" for n in counts]
@@ -126,7 +147,9 @@ def _intensity(
 ) -> dict[str, Any]:
     """Return the fields of a `Domain` that tell which values become 0 and 1."""
     if scaling == "hounsfield":
-        offset, found = _most_common(stats.ct or CT() for stats in all_stats)
+        cts = [stats.ct or CT() for stats in all_stats]
+        offset, floor = _most_common((ct.offset, ct.window and ct.window[0]) for ct in cts)
+        found = max((ct.window for ct in cts if ct.window and ct.window[0] == floor), default=None)
         low, high = window or found or HOUNSFIELD_RANGE
         clipped = bool(window or found)
         return {"low": low + offset, "high": high + offset, "ct_offset": offset, "clipped": clipped}

@@ -44,6 +44,7 @@ class ImageStats:
     subject: str | None
     warnings: tuple[str, ...]
     lacks_data: bool  # in some area
+    pyramid_levels: int
     levels: tuple[Levels, ...]  # one for each measured channel, or one for grey or colour
     scaling: Scaling  # what suits this image by itself
     ct: CT | None
@@ -74,6 +75,7 @@ class ImageStats:
             subject=image.subject,
             warnings=image.warnings,
             lacks_data=image.no_data is not None,
+            pyramid_levels=image.levels,
             levels=tuple(_levels(image, part, len(parts) > 1) for part in parts),
             scaling=_scaling(image, parts, cts, classes),
             ct=cts[0],

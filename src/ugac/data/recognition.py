@@ -40,43 +40,51 @@ def as_ct(values: Pixels) -> CT | None:
         return CT()
     if _has_offset(values):
         return CT(CT_OFFSET)
-    window = saturated_ends(values)
-    if not window or window in _RESCALED_ENDS or not _MIN_WINDOW <= np.ptp(window) <= _MAX_UNITS:
+    least, most = ends = float(values.min()), float(values.max())
+    if ends in _RESCALED_ENDS or not _MIN_WINDOW <= most - least <= _MAX_UNITS:
         return None
-    between = values[(values > window[0]) & (values < window[1])]
-    soft = 2 * _count(between, *_SOFT_TISSUE) > between.size
-    return CT(window=window) if soft else None
+    between = values[(values > least) & (values < most)]
+    if not _piles_at_least(values) or 2 * _count(between, *_SOFT_TISSUE) <= between.size:
+        return None
+    # MRI starts at zero too, and a scan may have nothing as dense as its window's top.
+    clipped = _piles_at_most(values) or (least < 0 and _is_narrow(between))
+    return CT(window=ends) if clipped else None
 
 
 def _has_offset(values: Pixels) -> bool:
-    """Look for one narrow peak of soft tissue, and for some bone, at `CT_OFFSET` too high."""
+    """Look for soft tissue, and for some bone, at `CT_OFFSET` too high."""
     body = values[values >= CT_OFFSET + _AROUND_SOFT_TISSUE[0]].astype(np.float32) - CT_OFFSET
     around = body[body <= _AROUND_SOFT_TISSUE[1]]
     if around.size <= 0.2 * body.size or np.count_nonzero(body > _BONE) < 0.001 * body.size:
         return False
+    return _count(around, *_SOFT_TISSUE) > 0.75 * around.size and _is_narrow(around)
+
+
+def _is_narrow(values: Pixels) -> bool:
+    """Tell whether about half of the values lie in one peak, as CT's soft tissue does."""
     # Fat and muscle make two peaks in a body, so the upper one is tried too.
-    peaks = np.quantile(around, [0.5, 0.8])
-    near_peak = max(_count(around, p - _TISSUE_PEAK / 2, p + _TISSUE_PEAK / 2) for p in peaks)
-    soft = _count(around, *_SOFT_TISSUE)
-    return soft > 0.75 * around.size and near_peak > 0.45 * around.size
+    peaks = np.quantile(values, [0.5, 0.8])
+    near = max(_count(values, peak - _TISSUE_PEAK / 2, peak + _TISSUE_PEAK / 2) for peak in peaks)
+    return near > 0.45 * values.size
 
 
-def saturated_ends(values: Pixels) -> tuple[float, float] | None:
-    """Return the extremes, if values pile up at both as after clipping to a window."""
+def _piles_at_least(values: Pixels) -> bool:
+    return bool((values == values.min()).mean() > 0.05)
+
+
+def _piles_at_most(values: Pixels) -> bool:
+    """Tell saturated values from a peak that merely ends there."""
     least, most = float(values.min()), float(values.max())
-    at_least, at_most = (np.count_nonzero(values == end) for end in (least, most))
-    between = values.size - at_least - at_most
-    if between <= 0 or at_least < 0.05 * values.size:
-        return None
-    # MRI clipped at a percentile starts at zero too, but saturates less than bone does.
-    enough = 1 if least < 0 else _MIN_SATURATED * (between + at_most)
+    at_most = np.count_nonzero(values == most)
     just_below = _count(values, most - 0.01 * (most - least), most) - at_most
-    return (least, most) if at_most > max(enough, 2 * just_below) else None
+    return bool(at_most > max(_MIN_SATURATED * np.count_nonzero(values > least), 2 * just_below))
 
 
 def is_rescaled_window(values: Pixels) -> bool:
     """Tell a scan that was clipped and then stretched, after which it has no gain of its own."""
-    return saturated_ends(values) in _RESCALED_ENDS
+    ends = float(values.min()), float(values.max())
+    shaded = bool(((values > ends[0]) & (values < ends[1])).any())
+    return ends in _RESCALED_ENDS and shaded and _piles_at_least(values) and _piles_at_most(values)
 
 
 def _count(values: Pixels, least: float, most: float) -> int:

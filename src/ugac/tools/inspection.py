@@ -116,6 +116,8 @@ def _images(files: AllStats) -> Iterator[str]:
         yield _row(
             "Pixels", _tally("{:.3g}×{:.3g} µm".format(*s) if s else "unknown" for s in sizes)
         )
+    if any(stats.pyramid_levels > 1 for stats in all_stats):
+        yield _row("Pyramid", _tally(plural(stats.pyramid_levels, "level") for stats in all_stats))
     if volumes := [stats for stats in all_stats if stats.shape[0] > 1]:
         filled, total = sum(len(p.filled) for p in volumes), sum(p.shape[0] for p in volumes)
         yield _row("Slices", f"{filled} of {total} are not empty")

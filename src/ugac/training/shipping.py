@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -65,7 +66,12 @@ class ModelBuilder:
         nets, faults = self.generators(), []
         if done == steps:
             views = dataset.views(data.held_out, data.slices)
-            faults = find_faults(nets, views, dataset.framing, data.slices, self._step.device)
+            framing = replace(
+                dataset.framing,
+                flip_vertical=data.flip_vertical,
+                flip_horizontal=data.flip_horizontal,
+            )
+            faults = find_faults(nets, views, framing, data.slices, self._step.device)
             faults += self._step.method.doubts()
         flips = flip_axes(data.flip_horizontal, data.flip_vertical)
         card = ModelCard(
