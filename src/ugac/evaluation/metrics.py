@@ -176,9 +176,15 @@ def thinned(mask: Pixels, limit: int, rng: np.random.Generator) -> Pixels:
 
 def spearman(sigma: Pixels, errors: Pixels) -> float:
     """Return the rank correlation of two flat arrays; zero if either is constant."""
-    from scipy.stats import spearmanr
+    if not (np.ptp(sigma) and np.ptp(errors)):
+        return 0.0
+    return float(np.corrcoef(_ranks(sigma), _ranks(errors))[0, 1])
 
-    return float(spearmanr(sigma, errors).statistic) if np.ptp(sigma) and np.ptp(errors) else 0.0
+
+def _ranks(values: Pixels) -> Pixels:
+    """Give ties their mean rank. Importing `scipy.stats` for this would take a second."""
+    _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[groups]
 
 
 def sparsification(sigma: Pixels, errors: Pixels) -> Pixels:

@@ -1,9 +1,9 @@
 """Whether σ tells the error, and whether the flag tells unfamiliar input."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from operator import itemgetter
 from statistics import NormalDist, fmean
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from ugac.utils.settings import Settings
 
 SIGMAS = {"model": "the model's", "brightness": "brightness alone", "constant": "a constant"}
 _NOISE_LEVELS = 1, 2
-_FLAGGED_IMAGES = 32
+_MIN_TRIED, _MAX_TRIED = 4, 32  # files, for what takes further passes
 _USUAL_COVERAGE = 0.9
 _VALUES = 2**18
 _MIN_PIXELS = 256  # of an image
@@ -77,10 +77,8 @@ class UncertaintyCheck:
         self._evaluator, self._model = evaluator, model
         self._rng = np.random.default_rng(0)
         levels = _NOISE_LEVELS if "gaussian" in evaluator.kinds else ()
-        self._parts: dict[int, list[Maps[Pixels]]] = {level: [] for level in (0, *levels)}
-        self._truths: list[Pixels] = []
-        self._files: list[Pixels] = []
-        self._subjects: list[str] = []  # of each file
+        self._seen = {level: _Seen() for level in (0, *levels)}
+        self._noisy = set(_a_share(evaluator.eval_set.pairs))
         self._flags: list[bool] = []
 
     def see(self, case: Case, response: Response) -> None:
@@ -90,36 +88,32 @@ class UncertaintyCheck:
         if not case.target or written.sigma is None:
             return
         limit = _VALUES // eval_set.domains[1].channels // len(eval_set.pairs) // len(case.chosen)
-        for z in case.chosen:
-            truth = case.truth(z)
-            wanted = thinned(case.foreground(z), max(limit, _MIN_PIXELS), self._rng)
-            for level, parts in self._parts.items():
+        wanted = {
+            z: thinned(case.foreground(z), max(limit, _MIN_PIXELS), self._rng) for z in case.chosen
+        }
+        for level in self._seen if case in self._noisy else [0]:
+            for z in case.chosen:
                 if level:
                     maps = maps_under(self._evaluator, self._model, case, z, level)
                 else:
                     maps = _scaled_slice(written, z, eval_set.domains[1])
-                parts.append(maps.outputs().apply(itemgetter(wanted)))
-            self._truths.append(truth[wanted])
-            self._files.append(np.full(wanted.sum(), len(self._subjects)))
-        self._subjects.append(case.input.subject)
+                self._seen[level].add(case, maps.outputs(), case.truth(z), wanted[z])
 
     def report(self) -> UncertaintyReport:
         return UncertaintyReport(uncertainty=self._sigma_scores(), flagged=self._flagged_shares())
 
     def _sigma_scores(self) -> UncertaintyScores | None:
-        if not self._truths:
+        if not self._seen[0].truths:
             return None
         calibration = self._model.translator.card.calibration
         promise = calibration.coverage if calibration else None
         nominal, strengths = promise or _USUAL_COVERAGE, (0, *PERTURBATIONS["gaussian"].strengths)
-        pixels = _Pixels(np.concatenate(self._truths), np.concatenate(self._files), self._subjects)
         return UncertaintyScores(
             calibrated=promise is not None,
             nominal_coverage=nominal,
             passes=self._model.translator.tta.passes,
             levels=[
-                _level_scores(concatenated(parts), pixels, strengths[level], nominal)
-                for level, parts in self._parts.items()
+                _level_scores(seen, strengths[level], nominal) for level, seen in self._seen.items()
             ],
         )
 
@@ -141,10 +135,14 @@ class UncertaintyCheck:
             seen = resize(image, case.input.network_size)[None]
             return bool(is_flagged(detector.unfamiliarity(seen)))
 
-        others = some(eval_set.targets, _FLAGGED_IMAGES)
+        others = some(eval_set.targets, _MAX_TRIED)
         shares = {"clean": fmean(self._flags), "other_domain": fmean(map(notices, others))}
-        cases = some(eval_set.cases, _FLAGGED_IMAGES)
+        cases = _a_share(eval_set.cases)
         return shares | {k: fmean(flags(case, k) for case in cases) for k in evaluator.kinds}
+
+
+def _a_share[Item](files: Sequence[Item]) -> list[Item]:
+    return some(files, min(max(len(files) // 4, _MIN_TRIED), _MAX_TRIED))
 
 
 def maps_under(
@@ -165,16 +163,28 @@ def _scaled_slice(written: Maps[Array], z: int, domain: Domain) -> Maps[Pixels]:
     return written.apply_named(scaled)
 
 
-class _Pixels(NamedTuple):
-    truth: Pixels
-    files: Pixels  # each pixel's index in `subjects`
-    subjects: list[str]
+@dataclass
+class _Seen:
+    """Some pixels of each slice."""
+
+    maps: list[Maps[Pixels]] = field(default_factory=list)
+    truths: list[Pixels] = field(default_factory=list)
+    files: list[Pixels] = field(default_factory=list)  # each pixel's number in `numbers`
+    numbers: dict[Case, int] = field(default_factory=dict)
+
+    def add(self, case: Case, maps: Maps[Pixels], truth: Pixels, wanted: Pixels) -> None:
+        self.maps.append(maps.apply(itemgetter(wanted)))
+        self.truths.append(truth[wanted])
+        self.files.append(np.full(wanted.sum(), self.numbers.setdefault(case, len(self.numbers))))
 
 
-def _level_scores(
-    maps: Maps[Pixels], pixels: _Pixels, noise: float, nominal: float
-) -> NoiseLevelScores:
-    image, sigma, truth = maps.image, maps.sigma, pixels.truth
+def _level_scores(seen: _Seen, noise: float, nominal: float) -> NoiseLevelScores:
+    maps, truth, files = (
+        concatenated(seen.maps),
+        np.concatenate(seen.truths),
+        np.concatenate(seen.files),
+    )
+    image, sigma = maps.image, maps.sigma
     assert sigma is not None
     half_width = NormalDist().inv_cdf((1 + nominal) / 2) * sigma
     lower = image - half_width if maps.lower is None else maps.lower
@@ -201,8 +211,8 @@ def _level_scores(
         scaled = shape[:, 0] * np.sqrt(np.square(errors).mean() / np.square(shape).mean())
         return scores(scaled, (needed <= width).mean(), float(np.quantile(needed, coverage)))
 
-    _, owners = np.unique(pixels.subjects, return_inverse=True)
-    by_file = np.bincount(pixels.files, covered) / np.bincount(pixels.files)
+    _, owners = np.unique([case.input.subject for case in seen.numbers], return_inverse=True)
+    by_file = np.bincount(files, covered) / np.bincount(files)
     return NoiseLevelScores(
         noise=noise,
         model=scores(sigma[:, 0], coverage, width),

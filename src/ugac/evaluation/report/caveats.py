@@ -76,7 +76,9 @@ def of_uncertainty(report: UncertaintyReport) -> list[Finding]:
 
 
 def of_card(card: ModelCard, name: str) -> list[Finding]:
-    return [Finding("caution", f"{name} carries a warning.", each) for each in card.warnings]
+    if not card.warnings:
+        return []
+    return [Finding("caution", f"{name} carries a warning.", " ".join(card.warnings))]
 
 
 def _of_sigma(scores: UncertaintyScores) -> Iterator[Finding]:

@@ -127,7 +127,7 @@ def of_sigma(scores: NoiseLevelScores) -> list[Panel]:
         axes.plot(removed, scores.best_sparsification, **ideal)
         axes.set(title="Sparsification", xlabel="% of pixels removed, from the highest σ")
         axes.set_ylabel("Mean error left, relative")
-        axes.legend(loc="lower left", frameon=False, fontsize=8)
+        axes.legend(loc="best", frameon=False, fontsize=8)
 
     def reliability(axes: Axes) -> None:
         for own, look in sigmas:
