@@ -1,6 +1,7 @@
 """What an image's own traits change: no data, frames, several inputs, glass, and its size."""
 
 from concurrent.futures import wait
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -83,11 +84,22 @@ def test_glass_is_translated_once_and_a_lone_cell_in_it_is_kept(tmp_path, out):
     scale = {"resolution": (20000, 20000), "resolutionunit": "centimeter"}
     tifffile.imwrite(tmp_path / "slide.tif", slide, tile=(256, 256), **scale)
     domain = RGB8.model_copy(update={"background": glass})
-    model = identity_translator(domain, change=lambda x: (calls.append(None), 1 - x)[1])
+    model = identity_translator(domain, change=lambda x: (calls.append(x[0, 0].numel()), 1 - x)[1])
     ugac.translate(model, tmp_path / "slide.tif", out=out)
-    assert len(calls) <= 4  # of 15 tiles
+    assert sum(calls) < 0.15 * 1100 * 2100
     error = np.abs(255 - slide.astype(int) - tifffile.imread(out / "images/slide.tif"))
     assert (error.max(), error[:512, :512].max(), error[700:703, 1200:1203].max()) == (3, 0, 0)
+
+
+def test_tissue_among_glass_gets_what_it_would_without_skipping():
+    slide = np.full((1, 700, 650, 1), 0.9, np.float32)
+    slide[0, 301:430, 333:650, 0] = blobs(0, (129, 317)) / 400
+    predictor = replace(random_translator().predictor(reverse=False), tile_side=128)
+    whole, skipping = predictor(slide), replace(predictor, glass=np.float32([0.9]))(slide)
+    for name in ("image", "sigma"):
+        expected, found = (getattr(maps, name)[0, 301:430, 333:] for maps in (whole, skipping))
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert np.ptp(skipping.image[0, 512:640, :128]) == 0
 
 
 def test_pictures_that_wait_for_a_gpu_go_together_and_a_bad_one_alone():

@@ -1,24 +1,19 @@
 """Translating an `Image` into the maps that files get, on the grid of its file."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from statistics import median
 
 import numpy as np
 
 from ugac.data.conversion import InDomain, to_domain
-from ugac.data.foreground import content
 from ugac.data.normalization import Domain
+from ugac.inference.glass import glass_of
 from ugac.inference.maps import Maps
 from ugac.inference.sharing import SharedDevice
 from ugac.inference.translator import Translator, as_written, holds_labels
 from ugac.io.arrays import Array, Converted, Frames, Pixels, allocate, bands
 from ugac.io.image import Image
-
-_GRAIN = 4  # glass is judged by the means of squares of this side, in which noise has faded
-_GLASS_LEVELS = 128  # glass whose colour rounds alike is translated once
-_MIN_GLASS = 0.5  # of the range; a darker background may hide a faint signal
 
 
 @dataclass(frozen=True)
@@ -49,9 +44,7 @@ def translated(
 ) -> Translation:
     """Return what `translate` writes for an image. `between_tiles` may raise, to end it early."""
     source, target = translator.domains(reverse=reverse)
-    predictor = translator.predictor(reverse=reverse)
-    if _has_glass(image, source):
-        predictor = replace(predictor, blank=partial(_glass_colour, source.background_level))
+    predictor = replace(translator.predictor(reverse=reverse), glass=glass_of(image, source))
 
     def convert(maps: Maps[Pixels]) -> Maps[Pixels]:
         between_tiles()
@@ -88,19 +81,3 @@ def frames_for(image: Image, domain: Domain) -> list[Image]:
 
 def _in_any_channel(mask: Pixels) -> Pixels:
     return np.asarray(mask.any(axis=3, keepdims=True))
-
-
-def _has_glass(image: Image, domain: Domain) -> bool:
-    is_slide = image.pixels.shape[0] == 1 and bool(image.levels > 1 or image.pixel_size_um)
-    return is_slide and bool(domain.background_level.min() > _MIN_GLASS)
-
-
-def _glass_colour(background: Pixels, tile: Pixels) -> Hashable | None:
-    """Return the rounded colour of a 1×H×W×C tile in the networks' range, if it is all glass."""
-    missing = [(0, -size % _GRAIN) for size in tile.shape[1:3]]
-    pixels = np.pad(tile[0], [*missing, (0, 0)], "edge")
-    rows = pixels.reshape(-1, _GRAIN, *pixels.shape[1:]).mean(axis=1)
-    means = np.mean([rows[:, start::_GRAIN] for start in range(_GRAIN)], axis=0)
-    if content(means, background).any():
-        return None
-    return tuple(np.rint(means.mean(axis=(0, 1)) * _GLASS_LEVELS).tolist())

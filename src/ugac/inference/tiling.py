@@ -1,7 +1,7 @@
 """Running a generator over an image or volume of any size, tile by tile, in bounded memory."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product, zip_longest
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ugac.inference.glass import GlassMaps, survey
 from ugac.inference.maps import Maps
 from ugac.inference.precision import true_float32
 from ugac.inference.tta import TestTimeAugmentation
@@ -28,6 +29,7 @@ Area = tuple[slice, slice]  # rows and columns
 
 PIXELS_IN_A_BATCH = 2**18
 _MAX_HALVINGS = 3
+_GLASS_SIDE = 32  # of the square that stands for all glass of its colour
 
 
 class Tile(NamedTuple):
@@ -63,6 +65,15 @@ class Tiling:
         spans = product(self._spans(height), self._spans(width))
         return [Tile(*zip(rows, columns, strict=True)) for rows, columns in spans]
 
+    def part(self, tile: Tile, box: Sequence[range]) -> Tile:
+        """Return the smallest tile that has these rows and columns of a tile's place."""
+        spans = []
+        for read, place, wanted in zip(tile.read, tile.place, box, strict=True):
+            start = place.start + wanted.start // self.stride * self.stride
+            stop = min(place.start + self._on_grid(wanted.stop), place.stop)
+            spans.append(self._span(start, stop, read.stop))
+        return Tile(*zip(*spans, strict=True))
+
     def sample(self, height: int, width: int) -> list[Area]:
         """Return areas of one size that stand for an image: all of it, or evenly spread windows."""
         # A window spans several of the coarsest cells, or padding would set their statistics.
@@ -86,15 +97,22 @@ class Tiling:
         missing = [(0, self.padded_size(size) - size) for size in tiles.shape[1:3]]
         return np.pad(tiles, [(0, 0), *missing, (0, 0)], mode="edge")
 
+    def _on_grid(self, size: int) -> int:
+        return -(-size // self.stride) * self.stride
+
     def _spans(self, size: int) -> Iterator[tuple[slice, slice, slice]]:
-        halo = -(-self.reach // self.stride) * self.stride
+        halo = self._on_grid(self.reach)
         core = max((max(self.tile_side, 4 * halo) >> self.halvings) // self.stride, 1) * self.stride
         if size <= core + 2 * halo:
             core = size
         for start in range(0, size, core):
-            stop, first = min(start + core, size), max(start - halo, 0)
-            read = slice(first, min(stop + halo, size))
-            yield read, slice(start - first, stop - first), slice(start, stop)
+            yield self._span(start, min(start + core, size), size)
+
+    def _span(self, start: int, stop: int, size: int) -> tuple[slice, slice, slice]:
+        halo = self._on_grid(self.reach)
+        first = max(start - halo, 0)
+        read = slice(first, min(stop + halo, size))
+        return read, slice(start - first, stop - first), slice(start, stop)
 
 
 @dataclass(frozen=True)
@@ -107,8 +125,7 @@ class TiledPredictor:
     tile_side: int = TILE_SIDE
     dtype: torch.dtype = torch.float32  # of the generator's layers
     halvings: int = 0  # of the tiles' side, after the device ran out of memory
-    # Tells a picture's tile that shows nothing by a key. Tiles of one key share their maps' values.
-    blank: Callable[[Pixels], Hashable | None] | None = None
+    glass: Pixels | None = None  # the colour of a slide's background, which is translated once
 
     def __call__(self, images: Pixels) -> Maps[Pixels]:
         """Return the maps of N×H×W×C images, in memory."""
@@ -174,20 +191,31 @@ class TiledPredictor:
             generator = generator.for_tiles(
                 lambda: torch.cat([self._read(source, middle, area) for area in areas])
             )
-        blanks: dict[Hashable, Maps[Pixels]] = {}
-        for tile in tiles:
-            region, size = (slice(0, depth), *tile.place), _size(tile.place)
-            key = self.blank(source[region]) if self.blank else None
-            if key in blanks:
-                yield region, blanks[key].apply(partial(_repeated, size=size))
-                continue
+
+        def run(tile: Tile) -> Iterator[tuple[Region, Maps[Pixels]]]:
             corner = tile.read[0].start, tile.read[1].start
             generator.place_tile(corner, (tiling.padded_size(height), tiling.padded_size(width)))
-            for region, maps in self._tile(generator, source, tile):
-                # In a whole tile, most pixels lie beyond the reach of its neighbours.
-                if key is not None and size == _size(tiles[0].place):
-                    blanks[key] = maps.apply(lambda x: np.median(x, axis=(1, 2), keepdims=True))
-                yield region, maps
+            return self._tile(generator, source, tile)
+
+        known = GlassMaps()
+        for tile in tiles:
+            if self.glass is None:
+                yield from run(tile)
+                continue
+            region, size = (slice(0, 1), *tile.place), _size(tile.place)
+            box, colour = survey(source[region][0], self.glass)
+            is_new = not box and known.filled(colour, size) is None
+            if is_new and colour is not None and min(size) > 2 * self.reach + _GLASS_SIDE:
+                centre = [
+                    range((side - _GLASS_SIDE) // 2, (side + _GLASS_SIDE) // 2) for side in size
+                ]
+                ((_, maps),) = run(tiling.part(tile, centre))
+                known.learn(colour, maps)
+            if filled := known.filled(colour, size):
+                yield region, filled
+                yield from run(tiling.part(tile, box)) if box else ()
+            else:
+                yield from run(tile)
 
     def _tile(
         self, generator: Generator, source: Array, tile: Tile
@@ -235,10 +263,6 @@ class TiledPredictor:
 
 def _size(area: Area) -> tuple[int, ...]:
     return tuple(span.stop - span.start for span in area)
-
-
-def _repeated(pixel: Pixels, size: tuple[int, ...]) -> Pixels:
-    return np.broadcast_to(pixel, (1, *size, pixel.shape[3]))
 
 
 def _to_host(values: Tensor, keep: Area) -> Pixels:
