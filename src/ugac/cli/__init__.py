@@ -33,6 +33,7 @@ class _App(typer.Typer):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="spelled-out")
+        collect_garbage_rarely()
         return super().__call__(*arguments, **options)
 
 
@@ -69,15 +70,18 @@ def main(
     ] = False,
 ) -> None:
     keep_freed_memory()
-    # Searching PyTorch's many objects for garbage takes a fifth of the time of importing it.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    if context.invoked_subcommand == "translate":  # Triton, which others load, would report leaks
-        atexit.register(gc.freeze)
     if "TORCHELASTIC_RUN_ID" in os.environ and context.invoked_subcommand not in _SHARED:
         with plain_errors():
             raise UgacError(
                 f"only {' and '.join(_SHARED)} share out their work. Leave out torchrun."
             )
+
+
+def collect_garbage_rarely() -> None:
+    """Searching PyTorch's many objects takes a quarter of a short command, partly at its end."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # Triton would report what stays as leaks.
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
 
 
 def keep_freed_memory() -> None:

@@ -17,7 +17,7 @@ _MIN_BRIGHTNESS = 0.5  # of the range; a darker background may hide a faint sign
 
 
 class Survey(NamedTuple):
-    box: tuple[range, range] | None  # the rows and columns that hold all of a tile's content
+    box: list[range] | None  # the rows and columns that hold all of a tile's content
     colour: Pixels | None  # of the glass around them
 
 
@@ -38,13 +38,11 @@ def survey(tile: Pixels, glass: Pixels) -> Survey:
     if not shown.any():
         return Survey(None, means.mean(axis=(0, 1), dtype=np.float64))
     down, across = (
-        slice(max(at.min() - _MARGIN, 0), at.max() + 1 + _MARGIN) for at in shown.nonzero()
+        range(max(int(at.min()) - _MARGIN, 0), int(at.max()) + 1 + _MARGIN)
+        for at in shown.nonzero()
     )
-    shown[down, across] = True
-    box = (
-        range(down.start * _GRAIN, down.stop * _GRAIN),
-        range(across.start * _GRAIN, across.stop * _GRAIN),
-    )
+    shown[down.start : down.stop, across.start : across.stop] = True
+    box = [range(span.start * _GRAIN, span.stop * _GRAIN) for span in (down, across)]
     return Survey(box, None if shown.all() else means[~shown].mean(axis=0, dtype=np.float64))
 
 
