@@ -122,5 +122,7 @@ def test_several_inputs_are_the_channels_of_one_domain(bids, tmp_path, run):
     image = read_source(source, source.files[1])
     shown = ~whole(image.no_data)[..., 0]
     assert np.abs(np.diff(whole(image.pixels), axis=3))[shown].mean() < 10
-    card = train_tiny(both, heads(tmp_path / "flair", "xy"), out=run, steps=1).card
-    assert (card.a.channels, card.a.scaling, len(card.a.channel_ranges)) == (2, "per_image", 2)
+    model = train_tiny(both, heads(tmp_path / "flair", "xy"), out=run, steps=1, method="cut")
+    assert (model.card.a.scaling, len(model.card.a.channel_ranges)) == ("per_image", 2)
+    with pytest.raises(UgacError, match=r"inputs T2w \+ T1w, but training had T1w \+ T2w"):
+        ugac.translate(model, f"{bids[1]} + {bids[0]}", out=tmp_path / "out", quiet=True)

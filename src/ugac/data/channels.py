@@ -7,6 +7,14 @@ from typing import Any
 import numpy as np
 
 from ugac.io.arrays import Array, Pixels, Region
+from ugac.io.image import Image
+
+
+@dataclass(frozen=True)
+class SeveralInputs(Image):
+    """An image whose channels come from several files."""
+
+    names: tuple[str, ...] = ()  # of the inputs, such as T1w and FLAIR
 
 
 @dataclass(frozen=True)

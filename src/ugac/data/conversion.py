@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ugac.data.channels import SeveralInputs
 from ugac.data.foreground import measured_values, with_background
 from ugac.data.normalization import Converter, Domain
 from ugac.data.planes import require_cut, turned
@@ -104,6 +105,12 @@ def _require_kind(image: Image, values: Pixels, domain: Domain) -> None:
         raise UgacError(
             f"is {image.modality}, but the training files were {domain.modality}. "
             "Check the direction."
+        )
+    given = list(image.names) if isinstance(image, SeveralInputs) else []
+    if given != (trained := domain.name.split("+")) and sorted(given) == sorted(trained):
+        raise UgacError(
+            f"has the inputs {' + '.join(given)}, but training had {' + '.join(trained)}. "
+            "Give them in that order."
         )
     eight_bits = (domain.dtype, domain.scaling) == ("uint8", "fitted")
     if image.modality is not None and eight_bits and values.max() > 256:

@@ -20,9 +20,7 @@ from ugac.data.image_stats import AllStats, filled_slices
 from ugac.data.layout import Sources
 from ugac.data.normalization import Domain
 from ugac.data.pairs import match_pairs, scaled_pair
-from ugac.data.reading import LoadedImage as LoadedImage
-from ugac.data.reading import half_of as half_of
-from ugac.data.reading import read_all as read_all
+from ugac.data.reading import LoadedImage, read_all
 from ugac.data.sampling import EMPTY_SHARE, CropSampler, ImageSlices
 from ugac.data.splits import Split, split_pictures, split_slab, split_subjects
 from ugac.data.subjects import EACH_FILE, Subjects, find_subjects, some_of
@@ -96,9 +94,9 @@ class Dataset:
             raise UgacError(listing(problems))
         all_stats = _stats_of([a, b])
         domains = domains or fit_domains(sources, all_stats, settings)
-        for path, file in {p: f for files in (a, b, *paired) for p, f in files.items()}.items():
-            for warning in file.stats.warnings:
-                display.warn(f"{path}: {warning}")
+        read = {path: file for files in (a, b, *paired) for path, file in files.items()}
+        if odd := [f"{path}: {text}" for path, f in read.items() for text in f.stats.warnings]:
+            display.warn(listing(odd))
         subjects = find_subjects(sources, all_stats, settings.subject)
         first, second = (
             _collect(*side, cache) for side in zip((a, b), domains, subjects, strict=True)

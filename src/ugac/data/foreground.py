@@ -95,20 +95,6 @@ def measured_values(image: Image) -> Pixels:
     return values[measured][None, None] if measured.any() else values
 
 
-def foreground(source: Pixels, truth: Pixels) -> Pixels:
-    """Tell where either of two H×W×C images differs from its background, as its border shows it.
-
-    Where neither does anywhere, all of it counts.
-    """
-    shown = _differs_from_border(source) | _differs_from_border(truth)
-    return shown | ~shown.any()
-
-
-def _differs_from_border(image: Pixels) -> Pixels:
-    level = np.median(np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]]), axis=0)
-    return content(image, level * (np.abs(level) > EMPTY_LEVEL))
-
-
 def outlines(images: Tensor) -> Tensor:
     """Return N×1×H×W masks of what differs from a domain's background, with its holes filled."""
     from scipy import ndimage

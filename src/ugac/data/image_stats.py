@@ -89,10 +89,6 @@ class ImageStats:
         leasts, mosts = zip(*(each.extremes for each in self.levels), strict=True)
         return min(leasts), max(mosts)
 
-    def overlays(self, other: ImageStats) -> bool:
-        """Tell whether two images lie in one place, as far as their files say."""
-        return not self.grid or not other.grid or self.grid.overlays(other.grid)
-
 
 AllStats = Mapping[Path, ImageStats]  # of a domain's files
 

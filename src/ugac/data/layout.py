@@ -130,20 +130,6 @@ def match_keys(
     return {p: free[key] for p, key in first.items() if ours[key] == 1 and key in free} | {**found}
 
 
-def pair_files(first: Path, second: Path) -> Sources:
-    """Return two folders' images in matching order; each must have its partner."""
-    a, b = source_in(first), source_in(second)
-    matched = partners(a, b)
-    if not matched:
-        raise UgacError(f"{first} and {second} share no file name. Give folders of aligned pairs.")
-    for source, found, other in ((a, set(matched), second), (b, set(matched.values()), first)):
-        if lone := [path for path in source.files if path not in found]:
-            raise UgacError(
-                f"{lone[0]}: has no partner of the same name in {other}. Rename or remove it."
-            )
-    return replace(a, files=list(matched)), replace(b, files=list(matched.values()))
-
-
 def plain_names(source: Source) -> list[str]:
     """Return relative paths without the extension, or a tag that most end in, as _A or -T1."""
     paths = (path.relative_to(source.folder) for path in source.files)

@@ -1,7 +1,7 @@
 """A domain: what its images are like, and how their values are scaled for the networks."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
@@ -237,11 +237,3 @@ class Domain(Settings):
         """Round the result of `unscale` to the files' type."""
         whole = np.dtype(self.dtype).kind != "f"
         return (rounding(pixels) if whole else pixels).astype(self.dtype, copy=False)
-
-
-def __getattr__(name: str) -> Any:
-    if name == "fit_domain":
-        from ugac.data.fitting import fit_domain
-
-        return fit_domain
-    raise AttributeError(name)

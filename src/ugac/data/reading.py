@@ -7,13 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ugac.data.alignment import on_grid_of
-from ugac.data.channels import Channels
-from ugac.data.conversion import to_domain
+from ugac.data.channels import Channels, SeveralInputs
 from ugac.data.foreground import either_lacks_data
 from ugac.data.image_stats import ImageStats
-from ugac.data.layout import Source
-from ugac.data.normalization import Domain
-from ugac.io.arrays import ALL, Array, Cache
+from ugac.data.layout import Source, sequence_of
+from ugac.io.arrays import ALL, Cache
 from ugac.io.files import read_image
 from ugac.io.image import Image
 from ugac.utils.errors import UgacError, about
@@ -28,11 +26,6 @@ class LoadedImage:
     stats: ImageStats
     image: Image | None  # None if it was not kept
 
-    def in_domain(self, domain: Domain) -> Array:
-        assert self.image
-        with about(self.path):
-            return to_domain(self.image, domain).pixels
-
 
 def read_source(source: Source, path: Path, level: int = 0) -> Image:
     """Read one of a source's images, with those of further inputs as further channels.
@@ -43,9 +36,12 @@ def read_source(source: Source, path: Path, level: int = 0) -> Image:
     for other in source.further.get(path, ()):
         with about(f"its input {other}"):
             image = read_image(other, source.series.get(other, ()), level)
-            labels = ImageStats.of(image).classes is not None
+            labels = ImageStats.of(image).scaling == "labels"
             images.append(on_grid_of(image, images[0], labels=labels))
-    return _stacked(images) if len(images) > 1 else images[0]
+    if len(images) == 1:
+        return images[0]
+    names = (sequence_of(each) or each.parent.name for each in (path, *source.further[path]))
+    return SeveralInputs(**vars(_stacked(images)), names=tuple(names))
 
 
 def _stacked(images: Sequence[Image]) -> Image:

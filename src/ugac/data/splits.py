@@ -18,23 +18,6 @@ class Split(NamedTuple):
     held_slabs: Sequence[int] = ()  # those of the volumes that give up a slab
 
 
-def subjects_of(
-    names: Sequence[Sequence[str]], patients: Sequence[Sequence[str | None]]
-) -> list[list[str]]:
-    from pathlib import Path
-    from types import SimpleNamespace
-
-    from ugac.data.layout import Source
-    from ugac.data.subjects import find_subjects
-
-    paths = [Path(name) for name in names[0]]
-    stats = {
-        path: SimpleNamespace(subject=patient, shape=(1,))
-        for path, patient in zip(paths, patients[0], strict=True)
-    }
-    return [list(find_subjects([Source(Path(), paths)], [stats])[0].of.values())]  # type: ignore
-
-
 def split_pictures(parts: Sequence[ImageSlices], share: float) -> Split:
     return _apart(parts, spread(len(parts), min(round(len(parts) * share), _MAX_HELD_OUT)).tolist())
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_low
@@ -51,7 +51,7 @@ def find_subjects(
     if pattern is not None:
         return [_by_pattern(source, files, pattern) for source, files in sides]
     by_path = [_by_path(source, files) for source, files in sides]
-    patients: dict[str | None, str] = {}  # named after a file, since a header's ID is private
+    patients = _patient_names(sides)
     by_header = [
         _by_header(source, files, patients) or own
         for (source, files), own in zip(sides, by_path, strict=True)
@@ -84,7 +84,21 @@ def _by_pattern(source: Source, files: AllStats, pattern: str) -> Subjects:
     return Subjects(found, f"told by the pattern {pattern}")
 
 
-def _by_header(source: Source, files: AllStats, patients: dict[str | None, str]) -> Subjects | None:
+def _patient_names(sides: Sequence[tuple[Source, AllStats]]) -> dict[str | None, str]:
+    """Name each DICOM patient after its first file, since a header's ID is private."""
+    patients: dict[str | None, str] = {}
+    taken: Counter[str] = Counter()
+    for source, files in sides:
+        for path, name in _names(source, files).items():
+            if (patient := files[path].subject) not in patients:
+                taken[name] += 1
+                patients[patient] = f"{name} ({taken[name]})" if taken[name] > 1 else name
+    return patients
+
+
+def _by_header(
+    source: Source, files: AllStats, patients: Mapping[str | None, str]
+) -> Subjects | None:
     ids = [stats.subject for stats in files.values()]
     names = _names(source, files)
     if not ids or not all(ids) or all(map(LABEL.search, names.values())):
@@ -92,10 +106,6 @@ def _by_header(source: Source, files: AllStats, patients: dict[str | None, str])
     # One ID in several folders is what an anonymizer leaves.
     if len(set(ids)) == 1 and (source.series or any("/" in name for name in names.values())):
         return None
-    for patient, name in zip(ids, names.values(), strict=True):
-        if patient not in patients:
-            taken = name in patients.values()
-            patients[patient] = f"{name} ({len(patients)})" if taken else name
     found = {path: patients[stats.subject] for path, stats in files.items()}
     return Subjects(found, "told by DICOM's patient ID")
 

@@ -161,8 +161,10 @@ def _model(path: Path) -> Iterator[str]:
     yield str(path)
     sigma = "with uncalibrated σ" if card.heads else "without σ"
     if fit := card.calibration:
-        intervals = f" and {100 * fit.coverage:g}% intervals" if fit.coverage else ""
-        sigma = f"with σ{intervals}, calibrated on {plural(fit.subjects, 'subject')}"
+        subjects = plural(fit.subjects, "subject")
+        sigma = f"with σ only rescaled, on {subjects}, and no intervals"
+        if fit.coverage:
+            sigma = f"with σ and {100 * fit.coverage:g}% intervals, calibrated on {subjects}"
     yield _row("Method", f"{card.method}, {sigma}")
     yield _row(
         "Network", f"{card.generator.kind}, {count:,} parameters, {card.slices} slice(s) at once"

@@ -170,9 +170,6 @@ def reading_settings(overrides: Mapping[str, Any]) -> ReadSettings:
         raise UgacError(listing(problems)) from error
 
 
-scalings = reading_settings
-
-
 def merge_settings(
     file: Path | None, settings: Mapping[str, Any], options: Mapping[str, Any]
 ) -> dict[str, Any]:
