@@ -67,10 +67,17 @@ def test_about_the_share_is_held_out_of_any_number_of_subjects(count):
     assert 0.04 <= sum(len(part.slices) for part in split.held_out) / (100 * count) <= 0.125
 
 
+def test_the_few_subjects_that_have_both_are_not_held_out():
+    parts, names = [ImageSlices(None, np.arange(100))] * 4, "abcd"
+    assert split_slab(parts, names, "axyz", 0.05).held_slabs == [1]
+    assert split_subjects(parts, names, "cxyz", 0.25).held_whole == [1]
+
+
 def test_patterns_pick_the_domains_and_the_run_lists_its_subjects(tmp_path, run, capsys):
     for patient in range(3):
         heads(tmp_path / f"p{patient}", ["t1", "t2"])
-    train_tiny(tmp_path / "p*/t1.nii.gz", tmp_path / "p*/t2.nii.gz", out=run, steps=1, quiet=False)
+    patterns = tmp_path / "p*/t1.nii.gz", tmp_path / "p*/t2.nii.gz"
+    train_tiny(*patterns, out=run, method="cut", steps=1, quiet=False)
     assert "3 subjects (p0, p1, p2)" in capsys.readouterr().err
     rows = list(csv.reader((run / "subjects.csv").read_text().splitlines()))
     assert rows[1:3] == [

@@ -93,11 +93,14 @@ def _resampled(image: Image, own: Grid, grid: Grid, wanted: tuple[int, ...], lab
 
 def misalignment(first: Array, second: Array) -> str | None:
     """Say how two images on one grid are plainly not aligned: their edges fit elsewhere."""
-    from scipy import signal
+    from scipy import fft
 
     factors = np.ceil(np.divide(first.shape[:3], _COMPARED_SIDES)).astype(int)
     one, other = _edges(first, factors), _edges(second, factors)
-    matches = signal.correlate(one, other, "same", "fft")
+    # `scipy.signal.correlate` does this too, but takes over a second to import.
+    padded = [side + side // 2 for side in one.shape]
+    circular = fft.irfftn(fft.rfftn(one, padded) * fft.rfftn(other, padded).conj(), padded)
+    matches = circular[np.ix_(*(np.arange(side) - side // 2 for side in one.shape))]
     centre = np.array(matches.shape) // 2
     shift = np.array(np.unravel_index(matches.argmax(), matches.shape)) - centre
     best, unshifted = matches.max(), matches[tuple(centre)]

@@ -104,7 +104,7 @@ class Domain(Settings):
             parts.append(f"in {self.plane} slices")
         if size := self.spacing_mm or self.pixel_size_um:
             unit = "mm" if self.spacing_mm else "µm"
-            parts.append(f"on pixels of {size[0]:g}×{size[1]:g} {unit}")
+            parts.append(f"on pixels of {size[0]:.3g}×{size[1]:.3g} {unit}")
         return ", ".join(parts)
 
     def _scaling_text(self) -> str:

@@ -29,11 +29,7 @@ def split_subjects(
 
     Return None if even one is far more than the share.
     """
-    own, common = set(subjects), set(subjects) & set(others)
-    smaller = min(len(own), len(set(others)))
-    # A few subjects that have both are too precious as pairs.
-    shared = 2 * len(common) >= smaller > 0
-    pool, total = (sorted(common), smaller) if shared else (sorted(own - common), len(own))
+    pool, total = _candidates(subjects, others)
     chosen = {
         pool[index]
         for index in spread(len(pool), min(max(round(total * share), share > 0), _MAX_HELD_OUT))
@@ -47,7 +43,7 @@ def split_slab(
     parts: Sequence[ImageSlices], subjects: Sequence[str], others: Sequence[str], share: float
 ) -> Split:
     """Hold out the same middle stretch of each volume of one subject, and a gap for the context."""
-    chosen = min(set(subjects) & set(others) or subjects)
+    chosen = _candidates(subjects, others)[0][0]
     own = [index for index, subject in enumerate(subjects) if subject == chosen]
     own_share = share * (_count(parts) / _count([parts[index] for index in own]))
     training, held_out, slabs = list(parts), [], []
@@ -61,6 +57,15 @@ def split_slab(
             held_out.append(ImageSlices(image, slab))
             slabs.append(index)
     return Split(training, held_out, [], slabs)
+
+
+def _candidates(subjects: Sequence[str], others: Sequence[str]) -> tuple[list[str], int]:
+    """Return the subjects that may be held out, and the number that the share applies to."""
+    own, common = set(subjects), set(subjects) & set(others)
+    smaller = min(len(own), len(set(others)))
+    if 2 * len(common) >= smaller > 0:
+        return sorted(common), smaller
+    return sorted(own - common), len(own)  # the few that have both are needed as pairs
 
 
 def _count(parts: Sequence[ImageSlices]) -> int:
