@@ -19,6 +19,7 @@ from ugac.benchmarking.data import resized
 from ugac.data.perturbations import PERTURBATIONS
 from ugac.evaluation.report import verdict
 from ugac.evaluation.scores import MethodScores, Scores, all_levels, ranked_under_damage
+from ugac.io.files import read_image
 from ugac.training.loader import BatchLoader
 from ugac.utils.errors import Stopped
 from ugac.utils.progress import Display
@@ -206,6 +207,15 @@ def test_resizing_keeps_the_labels_colours_and_passes_over_a_bad_test_file(tmp_p
     assert photo.shape == labels.shape == (45, 45, 3)
     assert len(np.unique(labels.reshape(-1, 3), axis=0)) <= 3 < len(np.unique(photo[..., 0]))
     assert [problem.partition(": ")[0] for problem in problems] == [str(data / "val" / "1.png")]
+
+
+def test_resizing_keeps_areas_without_data(tmp_path, data):
+    values = blobs(0, dtype=np.float32)
+    values[:16] = np.nan
+    save(data / "trainA" / "masked.npy", values)
+    with resized(data, 64, None, tmp_path / "copy", Display(quiet=True)) as (copy, _):
+        no_data = read_image(copy / "trainA" / "masked.tif").no_data
+    assert no_data[0, :, 0, 0].tolist() == 32 * [True] + 32 * [False]
 
 
 def test_one_failing_method_does_not_stop_the_rest(data, run):

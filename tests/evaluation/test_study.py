@@ -8,11 +8,12 @@ import pytest
 from helpers import GREY8, RGB8, blobs, discs, identity_translator, save, trained_model, with_card
 from PIL import Image
 from reports import Page, headlines, rows_of
-from scans import CT, MRI, ct_head, head, heads, save_nifti
+from scans import CT, MRI, ct_head, head, heads, save_nifti, save_series
 from scipy import ndimage, stats
 
 import ugac
 from ugac import UgacError
+from ugac.evaluation.metrics import detail
 from ugac.utils.errors import Incomplete
 
 
@@ -142,6 +143,9 @@ def test_subjects_get_a_row_each_and_set_the_interval(tmp_path, write_pairs, eva
     assert [metrics["leads"]["copied_input"][end] for end in ("low", "high")] == pytest.approx(
         interval, abs=1e-3
     )
+    truths = np.array([invert_left(blobs(index)) for index in range(12)])[..., None]
+    copied = detail(np.array([blobs(index) for index in range(12)])[..., None] / 255, truths / 255)
+    assert metrics["trivial"]["copied_input"]["clean"]["detail"] == pytest.approx(copied, abs=1e-4)
     assert evaluate(invert_left, subject=r"__(\d+)")["data"]["subjects"] == 12
     assert (
         headlines(evaluate(invert_left, subject="__"))[0]
@@ -267,6 +271,7 @@ def test_damage_is_chosen_by_name(write_pairs, evaluate, damage, kinds):
         np.mean,
         lambda x: None,
         lambda x: x + 0j,
+        lambda x: x * np.nan,
         lambda x: np.dstack([x, x]),
         lambda x: [x, x[1:]],
     ],
@@ -308,3 +313,45 @@ def test_a_flag_that_misses_the_other_domain_is_reported(
     assert missed in headlines(evaluate(model))
     write_pairs(lambda image: image / 4)
     assert missed not in headlines(evaluate(model))
+
+
+def test_the_lead_in_iou_has_a_jackknifes_interval(tmp_path, write_pairs, evaluate):
+    def iou(made, truths):
+        return np.mean(
+            [
+                ((made == c) & (truths == c)).sum() / ((made == c) | (truths == c)).sum()
+                for c in (0, 255)
+            ]
+        )
+
+    def lead(images):
+        truths = 255 * (images > 100)
+        return iou(255 * (images > 140), truths) - iou(255 * (images > 127), truths)
+
+    write_pairs(lambda image: 255.0 * (image > 100))
+    (tmp_path / "p.yaml").write_text("[0, 255]")
+    found = evaluate(lambda x: 255.0 * (x > 140), palette=tmp_path / "p.yaml")["leads"][
+        "copied_input"
+    ]
+    images = np.array([blobs(index) for index in range(10)])
+    without = [lead(np.delete(images, index, 0)) for index in range(10)]
+    margin = stats.t.ppf(0.975, 9) * np.std(without) * 3
+    assert (found["value"], found["high"]) == pytest.approx((lead(images), lead(images) + margin))
+
+
+@pytest.mark.charts
+@pytest.mark.parametrize("paired", [True, False])
+def test_a_folder_may_come_before_a_model(tmp_path, write_pairs, evaluate, paired):
+    write_pairs(invert_left, range(2))
+    tool = shutil.copytree(tmp_path / "b", tmp_path / "tool")
+    metrics = evaluate(tool, compare=np.abs, paired=paired, damage="gaussian")
+    assert (metrics["method"], metrics["clean"]["psnr"]) == ("tool", 100 if paired else None)
+    assert "Figure 1" in Page(tmp_path / "out").text
+
+
+def test_dicom_series_are_scored_from_a_model_and_from_its_files(tmp_path, evaluate):
+    save_series(tmp_path / "a/p1", ct_head() + 30)
+    save_series(tmp_path / "b/p1", ct_head())
+    ugac.translate(identity_translator(CT), tmp_path / "a", out=tmp_path / "made", quiet=True)
+    for answer in (identity_translator(CT), tmp_path / "made"):
+        assert evaluate(answer)["clean"]["mae_hu"] == pytest.approx(30, abs=0.01)

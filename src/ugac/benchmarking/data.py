@@ -22,7 +22,7 @@ from ugac.data.layout import (
     held_out_splits,
 )
 from ugac.data.reading import half_of
-from ugac.data.resampling import resize
+from ugac.data.resampling import resize, resize_slices
 from ugac.evaluation.eval_set import EvalImage, EvalSet
 from ugac.io.arrays import whole
 from ugac.io.files import read_image
@@ -57,7 +57,7 @@ def benchmark_eval_sets(
         unrelated = paired is None and not read(both, None).pairs
         scored = read(left_out, False if unrelated else paired)
         origin = "With no test or val split of both domains, they are those that training omits."
-    scored = replace(scored, notes=[origin, *scored.notes])
+    scored = replace(scored, origin=origin)
     if not tuning:
         return scored, None
 
@@ -148,10 +148,12 @@ def resized(
                 f"{job.path}: is a scan or a stack, which keeps its grid. Omit --resize."
             )
         pixels = resize(whole(image.pixels)[0], (side, side), labels=job.domain == label_domain)
+        no_data = image.no_data
+        no_data = None if no_data is None else resize_slices(no_data, (side, side), labels=True)
         # Under the same name, so that pairs still match: pictures are read by their content.
         name = scratch / f"{job.split}{job.domain}" / job.path.relative_to(job.source.folder)
         suffix = ".tif" if image.format == ".npy" else suffix_of(name)
-        TiffWriter(suffix).write(without_suffix(name), pixels[None], Output())
+        TiffWriter(suffix).write(without_suffix(name), pixels[None], Output(no_data=no_data))
         return None
 
     jobs = [

@@ -75,4 +75,9 @@ class _FunctionGenerator(Generator):
                 f"the function returned {result.dtype} of shape {result.shape}, not numbers of "
                 f"shape {shapes[0]}. Return one image of the input's size, with channels last."
             )
+        if not np.isfinite(result).all():
+            raise UgacError(
+                "the function returned NaN or infinite values. Damaged input may leave the files' "
+                "range: make it take such values, or pass clip=True."
+            )
         return with_channels(result.reshape(*size, -1).astype(np.float32), target.channels)

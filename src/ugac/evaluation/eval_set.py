@@ -161,6 +161,7 @@ class EvalSet:
     all_targets: list[EvalImage]  # before any were set aside
     notes: list[str]  # how the files were understood
     problems: list[str]  # files that had to be left out
+    origin: str = ""  # which part of a data set they are, where the user did not say
 
     @classmethod
     def of(cls, files: HeldOut, domains: tuple[Domain, Domain], paired: bool | None = None) -> Self:

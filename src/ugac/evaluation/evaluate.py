@@ -79,6 +79,9 @@ def evaluate(
     folder, display, kinds = as_path(out), Display(quiet), kinds_named(damage)
     others = compare if isinstance(compare, list | tuple) else [compare]
     entries, from_second = open_entries([model, *others], reverse, device, passes)
+    for entry in entries:
+        if entry.model:
+            entry.model.translator.show_warnings(display)
     first = entries[0].model
     torch_device = first.translator.device if first else pick_device(device)
     sources = scored_split(as_path(a)) if b is None else find_sources(as_path(a), as_path(b))

@@ -140,5 +140,6 @@ def _no_match(given: Path, inputs: Side, source: Source) -> str:
     first, other = inputs.name(next(iter(inputs.files))), source.files[0].name
     return (
         f"{given}: no file there matches an input (the first are {other} and {first}). Name them "
-        "as the inputs, or pass --subject with a regular expression for what the names share."
+        "as the inputs, pick one for each with a quoted pattern, or pass --subject with a regular "
+        "expression for what the names share."
     )

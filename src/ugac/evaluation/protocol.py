@@ -1,8 +1,8 @@
 """What `evaluate` and `benchmark` share: their options, their notes and `metrics.json`."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -17,7 +17,7 @@ from ugac.evaluation.palette import Palette
 from ugac.evaluation.realism import MIN_SAMPLES, Features
 from ugac.evaluation.scores import MethodScores, key_of
 from ugac.io.image import SOFTWARE
-from ugac.io.outputs import claimed, write_bytes
+from ugac.io.outputs import claimed, marker, write_bytes, writing
 from ugac.utils import extras
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display, plural
@@ -100,6 +100,7 @@ def protocol_notes(*evaluators: Evaluator) -> list[str]:
     evaluator, eval_set = evaluators[0], evaluators[0].eval_set
     source, target = eval_set.domains
     lines = [
+        *filter(None, [eval_set.origin]),
         *eval_set.notes,
         *(f"Left out: {problem}" for problem in eval_set.problems),
         f"Inputs are {source}; targets are {target}. Scores take those ranges as 0 to 1.",
@@ -145,16 +146,20 @@ def protocol_record(evaluator: Evaluator, trivial: Sequence[MethodScores]) -> di
 
 
 def announce_eval_set(eval_set: EvalSet, display: Display, verb: str = "Scoring") -> None:
-    display.say(f"{verb} on {describe_count(eval_set)}, of {eval_set.subjects}.")
+    display.say(
+        f"{verb} on {describe_count(eval_set)}, of {eval_set.subjects}. {eval_set.origin}".strip()
+    )
     for sentence in [*eval_set.notes, *eval_set.misaligned]:
         display.warn(sentence)
 
 
-def claimed_folder(
-    folder: Path, command: str, files: Iterable[str]
-) -> AbstractContextManager[None]:
+@contextmanager
+def claimed_folder(folder: Path, command: str, files: Iterable[str]) -> Iterator[None]:
     """Claim the folder, unless writing these files there would replace someone else's."""
-    return claimed(folder, command, [METRICS, *files], ours=_author(folder) == f"ugac {command}")
+    with claimed(folder, command, [METRICS, *files], ours=_author(folder) == f"ugac {command}"):
+        yield
+        with writing(folder):  # `metrics.json` now tells whose it is
+            marker(folder, command).rmdir()
 
 
 def write_metrics(folder: Path, command: str, metrics: Mapping[str, Any]) -> dict[str, Any]:

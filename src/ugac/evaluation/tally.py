@@ -97,6 +97,8 @@ class Tally:
         if not cases:
             return Quality()
         values = {name: each.mean() for name, each in self._by_image(damage, cases).items()}
+        if damage is None:  # over the pooled pixels, as over a volume's slices
+            values["detail"] = detail_scores(np.sum([self.details[case] for case in cases], axis=0))
         if self._labels:
             subjects = {case.input.subject for case in cases}
             values |= self._labels.scores(

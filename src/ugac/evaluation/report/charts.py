@@ -72,7 +72,8 @@ def lines(methods: Sequence[MethodScores]) -> list[Line]:
 def over_gaussian_noise(methods: Sequence[MethodScores]) -> list[Panel]:
     """Return the paper's Figure 1, with the best measures that the data allows."""
     ranked = (*LABEL_MEASURES[:3], "psnr", "ssim", "change_mse", "change_ssim")
-    known = [name for name in ranked if methods[0].value(name, "gaussian") is not None]
+    first = next(method for method in methods if method.kinds)
+    known = [name for name in ranked if first.value(name, "gaussian") is not None]
     return [over_damage(methods, name, ["gaussian"])[0] for name in known[:_FIGURE_1_PANELS]]
 
 
