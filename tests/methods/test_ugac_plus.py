@@ -1,14 +1,18 @@
 """The stages of the default method, on generated images whose right translation is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_run, cells, read_dataset, save, train_tiny
+from helpers import assert_same_run, cells, read_dataset, save, tiny_config, tiny_method, train_tiny
 from scipy.ndimage import binary_erosion, gaussian_filter
 from scipy.spatial import KDTree
 
 import ugac
+from ugac.data.augmentation import places, random_windows, sample_at
 from ugac.data.framing import Framing
+from ugac.methods.base import Batch
 from ugac.methods.ugac_plus import UgacPlus
 from ugac.methods.ugac_plus.correspondence import (
     Coarse,
@@ -18,6 +22,7 @@ from ugac.methods.ugac_plus.correspondence import (
     patch_distance,
 )
 from ugac.methods.ugac_plus.matching import edge_features, match_patches, nearest
+from ugac.methods.ugac_plus.teacher import ToneCurves
 from ugac.tools.phantom import phantom
 
 BRIGHT, FAINT, DARK = (215, 30), (150, 65), (50, 215)  # the greys of cells and of their background
@@ -170,3 +175,22 @@ def test_the_same_contrast_needs_the_same_channels(tmp_path, run):
     assert read_dataset(tmp_path / "data").b.domain.channels == 3
     with pytest.raises(ugac.UgacError, match="needs equal channels"):
         train_tiny(tmp_path / "data", out=run, settings={"loss.mapping": "same"})
+
+
+def test_a_teacher_translates_a_window_as_it_does_the_whole_view():
+    torch.manual_seed(0)
+    teacher, views = ToneCurves(3, 2, 16, quantitative=False), torch.rand(4, 3, 64, 64)
+    window, where, expected = random_windows([views, places(views), teacher(views)], 32)
+    torch.testing.assert_close(teacher(views, (window, where)), expected)
+
+
+def test_warped_windows_of_objects_stay_aligned_with_the_teachers():
+    method = tiny_method(tiny_config(**{"loss.spot_share": 0}))
+    method.spec = replace(method.spec, framing=OBJECTS)
+    method.domains["a"].teacher.forward = lambda views, window: sample_at(
+        views, window[1], "bilinear"
+    )
+    t1, t2 = head_images(0, 4)
+    out = method.generate(Batch(t1, t2, torch.ones(())))
+    assert correlation(out["real_a"], out["taught_b"]) > 0.98
+    assert torch.isin(out["real_a"], t1).float().mean() < 0.5  # few pixels are merely copied

@@ -7,6 +7,8 @@ from torch.nn import functional as F
 _MAX_TURN = 0.25  # radians
 _MAX_STRETCH = 0.1
 _MAX_SHIFT = 0.1  # of half the side
+_BEND = 0.03  # a standard deviation, in half sides
+_BEND_CELLS = 5
 
 
 def per_image(images: Tensor) -> Tensor:
@@ -37,17 +39,34 @@ def zoom_in(images: Tensor, limit: float) -> Tensor:
     return images
 
 
-def warp(images: Tensor, strength: float) -> Tensor:
-    """Turn, stretch and shift a little, with nearest neighbours."""
-    turn, wide, tall, across, down = strength * (
-        2 * images.new_empty(5, len(images)).uniform_() - 1
-    )
+def places(images: Tensor) -> Tensor:
+    """Return each pixel's column and row in its square image, from −1 to 1, as N×2×H×W."""
+    side = images.shape[-1]
+    line = (2 * torch.arange(side, device=images.device) + 1) / side - 1
+    return torch.stack(torch.meshgrid(line, line, indexing="xy")).expand(len(images), -1, -1, -1)
+
+
+def sample_at(images: Tensor, where: Tensor, mode: str) -> Tensor:
+    """Interpolate images at the `places` in `where`."""
+    return F.grid_sample(images, where.permute(0, 2, 3, 1), mode, "reflection", False)
+
+
+def warp_places(where: Tensor, strength: float = 1.0) -> Tensor:
+    """Turn, stretch, shift and bend each image's `places` a little."""
+    turn, wide, tall, across, down = (strength * (2 * per_image(where) - 1) for _ in range(5))
     cos, sin = (_MAX_TURN * turn).cos(), (_MAX_TURN * turn).sin()
-    wide, tall = 1 + _MAX_STRETCH * wide, 1 + _MAX_STRETCH * tall
-    rows = [wide * cos, -sin, _MAX_SHIFT * across, sin, tall * cos, _MAX_SHIFT * down]
-    maps = torch.stack(rows, 1).view(-1, 2, 3)
-    grid = F.affine_grid(maps, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, "nearest", "reflection", align_corners=False)
+    x, y = where.split(1, 1)
+    moved = [
+        (1 + _MAX_STRETCH * wide) * cos * x - sin * y + _MAX_SHIFT * across,
+        sin * x + (1 + _MAX_STRETCH * tall) * cos * y + _MAX_SHIFT * down,
+    ]
+    bends = torch.randn(len(where), 2, _BEND_CELLS, _BEND_CELLS, device=where.device)
+    return torch.cat(moved, 1) + strength * _BEND * sample_at(bends, where, "bilinear")
+
+
+def warp(images: Tensor, strength: float) -> Tensor:
+    """Warp with nearest neighbours, so that noise and label colours survive."""
+    return sample_at(images, warp_places(places(images), strength), "nearest")
 
 
 def augment(images: Tensor, zoom: float, horizontal: bool, vertical: bool) -> Tensor:

@@ -18,7 +18,16 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
-from ugac.data.augmentation import corrupt, jitter_gain, paste_spots, per_image, random_windows
+from ugac.data.augmentation import (
+    corrupt,
+    jitter_gain,
+    paste_spots,
+    per_image,
+    places,
+    random_windows,
+    sample_at,
+    warp_places,
+)
 from ugac.data.degradation import (
     gaussian_blur,
     missing_blur,
@@ -44,7 +53,7 @@ from ugac.methods.ugac_plus.correspondence import (
     choose_mapping,
     match_domains,
 )
-from ugac.methods.ugac_plus.teacher import ToneCurves, fit_teacher, places
+from ugac.methods.ugac_plus.teacher import ToneCurves, fit_teacher
 from ugac.utils.errors import UgacError
 from ugac.utils.settings import Settings
 
@@ -331,6 +340,9 @@ class UgacPlus(BidirectionalMethod):
             return slabs.unflatten(1, (slices, -1)).flatten(0, 1)
 
         real, where = random_windows([views, places(views)], crop)
+        if self.spec.framing.objects:  # whose few layouts a long run would memorize
+            where = warp_places(where)
+            real = sample_at(views, where, "bicubic")
         window = by_slice(real), where.repeat_interleave(slices, 0)
         taught = self._domain(source).teacher(by_slice(views), window)
         return [real, taught.unflatten(0, (-1, slices)).flatten(1, 2)]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ugac.data.augmentation import jitter_gain, mirror
+from ugac.data.augmentation import jitter_gain, mirror, places, sample_at
 from ugac.data.framing import Framing, shrink
 from ugac.nets.discriminators import PatchGANSettings
 from ugac.nets.generator import Slab
@@ -70,18 +70,10 @@ class ToneCurves(nn.Module):
         mean, deviation = self.target_moments[..., None]
         grid = (mean + 2 * deviation * grid.unflatten(1, (-1, _KNOTS))).flatten(1, 2)
         pixels, where = window or (views, places(views))
-        curves = F.grid_sample(grid, where.permute(0, 2, 3, 1), "bilinear", "border", False)
-        curves = curves.unflatten(1, (-1, _KNOTS))
+        curves = sample_at(grid, where, "bilinear").unflatten(1, (-1, _KNOTS))
         starts, ends = self.knots[:-1, None, None], self.knots[1:, None, None]
         ramps = ((pixels.mean(1, keepdim=True) - starts) / (ends - starts)).clamp(0, 1)
         return curves[:, :, 0] + (curves.diff(dim=2) * ramps[:, None]).sum(2)
-
-
-def places(views: Tensor) -> Tensor:
-    """Return each pixel's column and row in its square view, from −1 to 1, as N×2×H×W."""
-    side = views.shape[-1]
-    line = (2 * torch.arange(side, device=views.device) + 1) / side - 1
-    return torch.stack(torch.meshgrid(line, line, indexing="xy")).expand(len(views), -1, -1, -1)
 
 
 def fit_teacher(
