@@ -213,7 +213,7 @@ def test_resizing_in_pieces_equals_resizing_at_once(monkeypatch, sides, labels):
     assert np.isclose(got, expected).mean() > 0.5
 
 
-@pytest.mark.parametrize(("axis", "plane"), enumerate(["sagittal", "coronal", "axial"]))
+@pytest.mark.parametrize(("axis", "plane"), [(0, "sagittal"), (1, "coronal"), (2, "axial")])
 def test_an_isotropic_scan_is_cut_like_the_thick_ones_beside_it(axis, plane, either_storage):
     values, mm = head(0, (12, 16, 20)), np.where(np.arange(3) == axis, 4, 1)
     isotropic, thick = scan(values), scan(values, mm)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ugac.data.foreground import content, well_filled
 from ugac.io.arrays import ALL, Array, Pixels, as_planes, slab, spread
@@ -115,16 +116,15 @@ class CropSampler:
         longer = max(part.image.shape[1:3])
         if self._background is None or longer < max(LARGE_SIDE, 2 * self._side):
             return None
-        from scipy.ndimage import uniform_filter
-
         step = max(self._side // _POINTS_ACROSS_A_WINDOW, longer // _MAP_SIDE, 1)
         points = slice(None, None, step)
         shown = [
             content(self._scale(part.image[slice(z, z + 1), points, points]), self._background)[0]
             for z in part.slices[spread(len(part.slices), _MAPPED_SLICES)]
         ]
-        shares = uniform_filter(np.mean(shown, axis=0), max(self._side // step, 1)).round(6)
-        wanted = well_filled(shares, _MIN_FILLING)
+        reach, mean = self._side // step // 2, torch.from_numpy(np.mean(shown, axis=0))
+        shares = F.avg_pool2d(mean[None], 2 * reach + 1, 1, reach, count_include_pad=False)
+        wanted = well_filled(shares[0].numpy(), _MIN_FILLING)
         return None if wanted is None else _ContentMap(wanted, step)
 
     def _locate(self, numbers: Pixels) -> tuple[Pixels, Pixels]:
