@@ -1,6 +1,7 @@
 import itertools
 import pickle
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,21 @@ def test_a_kill_at_any_step_leaves_one_set_which_the_next_claim_completes(tmp_pa
             ends.append(visible(copy))
         assert not list(copy.glob(".ugac-stage*"))
     assert [end for end, _ in itertools.groupby(ends)] == [OLD, NEW]
+
+
+def test_a_signal_waits_until_all_files_are_new(tmp_path, monkeypatch):
+    put(tmp_path, OLD)
+    original = Path.replace
+
+    def replace(source, target):
+        if source == tmp_path / "gone":
+            signal.raise_signal(signal.SIGINT)
+        return original(source, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    with pytest.raises(KeyboardInterrupt):
+        put(tmp_path, NEW)
+    assert visible(tmp_path) == NEW
 
 
 @pytest.mark.parametrize("held", ["a", "deep/b", "gone"])

@@ -8,6 +8,7 @@ from ugac.benchmarking.runner import Evaluators, MethodResult
 from ugac.data.perturbations import LEVELS
 from ugac.evaluation.answers import Directed
 from ugac.evaluation.protocol import (
+    METRICS,
     describe_count,
     protocol_notes,
     protocol_record,
@@ -48,7 +49,7 @@ def write_outputs(
         **protocol_record(evaluator, trivial),
     }
     rows = [row for result in results for row in _rows(result, trivial)]
-    with replacing_together(folder, map(Path, SHEETS.values())) as stage:
+    with replacing_together(folder, map(Path, SHEETS.values()), METRICS) as stage:
         write_table(stage / RESULTS, [list(rows[0]), *(list(row.values()) for row in rows)])
         _write_report(stage, results, evaluators, findings, [*methods, *trivial], facts, side)
         metrics = write_metrics(stage, "benchmark", record)

@@ -20,6 +20,7 @@ from ugac.evaluation.held_out import HeldOut
 from ugac.evaluation.outputs import FILES, Results, write_outputs
 from ugac.evaluation.palette import find_labels
 from ugac.evaluation.protocol import (
+    METRICS,
     LabelTask,
     announce_eval_set,
     claimed_folder,
@@ -109,7 +110,7 @@ def evaluate(
         results = _score(evaluator, entries)
         given = [str(a), str(a if b is None else b)][:: -1 if from_second else 1]
         facts = protocol_facts(eval_set, given, "BA" if reverse else "AB")
-        with replacing_together(folder) as stage:
+        with replacing_together(folder, first=METRICS) as stage:
             metrics = write_outputs(stage, results, facts, "B to A" if reverse else "A to B")
     display.say(f"Wrote {folder / REPORT}.")
     if problems:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from ugac.data.normalization import Domain
 from ugac.evaluation.eval_set import EvalImage, EvalSet, some
 from ugac.io.arrays import Pixels, sample
 from ugac.io.image import MAX_CHANNELS, with_channels
+from ugac.io.paths import as_path
 from ugac.io.yaml_file import read_yaml
 from ugac.utils.errors import UgacError
 
@@ -89,10 +89,10 @@ class Palette:
         """Return a known palette, or that of a YAML or JSON file."""
         if name in KNOWN:
             return cls(KNOWN[name])
-        if not Path(name).is_file():
+        if not as_path(name).is_file():
             choices = ", ".join([*KNOWN, CLUSTERED])
             raise UgacError(f"there is no palette {name!r}. Give a file, or one of: {choices}.")
-        entries = read_yaml(Path(name))
+        entries = read_yaml(as_path(name))
         entries = dict(enumerate(entries)) if isinstance(entries, list) else entries
         if not isinstance(entries, dict) or not 2 <= len(entries) <= MAX_CHANNELS:
             raise UgacError(

@@ -14,9 +14,10 @@ from secrets import token_hex
 from typing import BinaryIO
 
 from ugac.utils.errors import UgacError
+from ugac.utils.signals import uninterrupted
 
 PARTIAL_SUFFIX = ".partial"
-LOCK = ".lock"
+_LOCK = ".lock"
 _STAGE_PREFIX = ".ugac-stage-"
 _NEW, _OLD, _FIRST = "new", "old", "first.json"  # within a stage
 
@@ -69,19 +70,23 @@ def write_table(path: Path, rows: Iterable[Sequence[object]], *, durable: bool =
 
 
 @contextmanager
-def replacing_together(folder: Path, obsolete: Iterable[Path] = ()) -> Iterator[Path]:
+def replacing_together(
+    folder: Path, obsolete: Iterable[Path] = (), first: str | None = None
+) -> Iterator[Path]:
     """Yield an empty folder, whose files then take their places in the `claimed` `folder`.
 
     The `obsolete` files, relative to `folder`, go at the same time. Old and new files never lie
-    side by side. If the process is killed, the next claim completes one of the two sets.
+    side by side, and the file `first` is never absent. A signal waits for the exchange. If the
+    process is killed outright, the next claim completes one of the two sets.
     """
     stage = folder / f"{_STAGE_PREFIX}{token_hex(4)}"
     try:
         with writing(folder):
             (stage / _NEW).mkdir(parents=True)
         yield stage / _NEW
-        with writing(folder):
-            _swap(stage, folder, obsolete)
+        with writing(folder), uninterrupted():
+            _swap(stage, folder, obsolete, first)
+            _settle(stage, folder)
     except UgacError as error:
         raise UgacError(str(error).replace(str(stage / _NEW), str(folder))) from error
     finally:
@@ -95,9 +100,9 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(names, key=lambda name: (name.parts[0].startswith("."), name))
 
 
-def _swap(stage: Path, folder: Path, obsolete: Iterable[Path]) -> None:
+def _swap(stage: Path, folder: Path, obsolete: Iterable[Path], leading: str | None) -> None:
     """Put all old files but one aside. Replacing that one is the step from old to new."""
-    first, *others = files_in(stage / _NEW)
+    first, *others = sorted(files_in(stage / _NEW), key=lambda name: name.as_posix() != leading)
     for name in (first, *others):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         if (folder / name).is_dir():
@@ -148,7 +153,7 @@ def claimed(
 
     mark = marker(folder, command)
     require_own([folder / name for name in outputs], command, marked=ours or mark.exists())
-    lock = FileLock(folder / LOCK, timeout=0)
+    lock = FileLock(folder / _LOCK, timeout=0)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -165,6 +170,8 @@ def claimed(
                 _settle(stage, folder)
         yield
     finally:
+        with suppress(OSError):  # filelock notices a file that went while it waited
+            (folder / _LOCK).unlink()
         lock.release()
 
 

@@ -24,3 +24,25 @@ def unwinding(advice: str = "") -> Iterator[None]:
                     signal.signal(number, stop)
                     stack.callback(signal.signal, number, signal.SIG_DFL)
         yield
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Have Ctrl-C, `kill` and a closed terminal wait until a short block is through."""
+    received: list[int] = []
+
+    def deliver() -> None:
+        for number in received:
+            signal.raise_signal(number)
+
+    with ExitStack() as stack:
+        stack.callback(deliver)
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.Signals:
+                if (
+                    number.name in ("SIGINT", "SIGTERM", "SIGHUP")
+                    and signal.getsignal(number) is not None
+                ):
+                    handler = signal.signal(number, lambda caught, _: received.append(caught))
+                    stack.callback(signal.signal, number, handler)
+        yield

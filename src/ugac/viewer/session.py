@@ -12,7 +12,7 @@ from ugac.data.layout import is_collection
 from ugac.inference.jobs import Job, plan_jobs
 from ugac.inference.translate import translate_jobs
 from ugac.inference.translator import Translator
-from ugac.io.outputs import LOCK, marker
+from ugac.io.outputs import marker
 from ugac.utils.errors import UgacError, about
 from ugac.utils.progress import Display
 from ugac.viewer.scene import Scene
@@ -116,6 +116,5 @@ class Session:
                     silent = Display(silent=True)
                     translate_jobs(self.translator, lambda: [job], Path(out), silent, reverse)
                     shutil.rmtree(marker(Path(out), "translate"))
-                    Path(out, LOCK).unlink(missing_ok=True)
                     self._archives[job, reverse] = Path(shutil.make_archive(str(stem), "zip", out))
             return self._archives[job, reverse]
