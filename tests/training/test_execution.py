@@ -7,6 +7,7 @@ import torch._inductor.cpp_builder
 from helpers import fill, read_dataset, step_inputs, tiny_config, tiny_method
 
 from ugac.methods import METHODS
+from ugac.nets.generator import Slab
 from ugac.training.execution import StepRunner, training_state
 from ugac.training.step import TrainStep
 from ugac.training.trainer import Trainer
@@ -21,16 +22,16 @@ CPU = torch.device("cpu")
 def run_steps(name="ugac-plus", device="cpu", settings=None, dtype=torch.float32, **wanted):
     """Return the runner, three steps' reports and the first one's gradients."""
     config = tiny_config(name, **(settings or {}))
-    method = tiny_method(config).to(device, memory_format=torch.channels_last)
+    method = tiny_method(config, a=Slab(3), b=Slab(3)).to(device, memory_format=torch.channels_last)
     step = TrainStep(method, config, dtype)
-    runner = StepRunner(step, step_inputs(9), Display())
+    runner = StepRunner(step, step_inputs(9, 3, 3), Display())
     # Probing each instruction set would start a compiler and a Python of its own.
     with torch._inductor.config.patch({"cpp.vec_isa_ok": True}):
         runner.speed_up(**{"compiled": False, "captured": False} | wanted)
     reports, means = [], []
     for seed in range(3):
         torch.manual_seed(seed)
-        reports.append(runner(step_inputs(seed)).clone())
+        reports.append(runner(step_inputs(seed, 3, 3)).clone())
         means.append(torch.cat([each.momentum for each in step.optimizers.values()]))
     return runner, torch.stack(reports), means[0]
 

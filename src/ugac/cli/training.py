@@ -69,6 +69,9 @@ def train(
         typer.Option(metavar="PA PB", help="Aligned pairs, matched by name or subject."),
     ] = None,
     subject: Subject = None,
+    init: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Start from a model's weights.")
+    ] = None,
     swap: Swap = False,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.yaml", help="Settings, as in a run's config.yaml.")
@@ -93,6 +96,7 @@ def train(
             seed=seed,
             device=device,
             pairs=pairs,
+            init=init,
             subject=subject,
             swap=swap,
             config=config,

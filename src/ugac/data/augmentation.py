@@ -16,6 +16,11 @@ def per_image(images: Tensor) -> Tensor:
     return torch.rand(len(images), 1, 1, 1, device=images.device)
 
 
+def white_noise(like: Tensor) -> Tensor:
+    """Draw standard normal noise, alike in every memory layout, which a compiler may change."""
+    return torch.randn_like(like, memory_format=torch.contiguous_format)
+
+
 def flip_axes(horizontal: bool, vertical: bool) -> tuple[int, ...]:
     """Return the axes of N×C×H×W that those flips reverse."""
     return (2,) * vertical + (3,) * horizontal
@@ -123,11 +128,11 @@ def corrupt(images: Tensor, free_gain: bool = True) -> Tensor:
     count, planes, height, width = images.shape
     images = images + free_gain * (strength(0.5, 0.35) - strength(0.5, 0.4) * images)
 
-    uniform = torch.rand_like(images) * 2 - 1
+    uniform = torch.rand_like(images, memory_format=torch.contiguous_format) * 2 - 1
     laplace = uniform.sign() * (1 - uniform.abs()).clamp_min(1e-7).log()
     coarse = torch.randn(count, planes, height // 4, width // 4, device=images.device)
     coarse = F.interpolate(coarse, (height, width), mode="bilinear")
-    fine = strength(0.8, 0.22) * laplace + strength(0.5, 0.25) * torch.randn_like(images)
+    fine = strength(0.8, 0.22) * laplace + strength(0.5, 0.25) * white_noise(images)
     images = images + fine + strength(0.3, 0.1) * coarse
 
     dead = torch.rand(count, 1, height, width, device=images.device) < strength(0.4, 0.4)

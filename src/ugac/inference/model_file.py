@@ -19,7 +19,6 @@ from ugac.inference.uncertainty import ErrorModel
 from ugac.io.tensors import checksum, read_tensors, write_tensors
 from ugac.nets import GeneratorSettings
 from ugac.nets.generator import Generator, Slab
-from ugac.nets.imported import ImportedResNetSettings, ImportedUNetSettings
 from ugac.utils import extras
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import plural
@@ -53,7 +52,7 @@ class ModelCard(Settings):
     format_version: int = FORMAT_VERSION
     method: str
     # None for a Python function that `evaluate` was given, which no file can hold.
-    generator: GeneratorSettings | ImportedResNetSettings | ImportedUNetSettings | None
+    generator: GeneratorSettings | None
     heads: bool = True  # whether the generators estimate α and β
     slices: Literal[1, 3] = 1  # that a generator reads and writes at once
     flip_axes: tuple[

@@ -6,6 +6,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from ugac.data.augmentation import white_noise
 from ugac.methods.base import (
     SPAN,
     Batch,
@@ -84,7 +85,7 @@ class NoisyCycleGan(CycleGan):
     loss: NoisyLoss
 
     def handed_back(self, fake: Tensor) -> Tensor:
-        return fake + self.loss.noise / SPAN * torch.randn_like(fake)
+        return fake + self.loss.noise / SPAN * white_noise(fake)
 
 
 class GuessCycleGan(CycleGan):

@@ -6,6 +6,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from ugac.data.augmentation import white_noise
 from ugac.methods.base import (
     Batch,
     BidirectionalMethod,
@@ -90,4 +91,4 @@ class Unit(BidirectionalMethod):
 
 
 def _noisy(code: Tensor) -> Tensor:
-    return code + torch.randn_like(code)
+    return code + white_noise(code)

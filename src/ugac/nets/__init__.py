@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from ugac.nets.cascade import CascadeSettings
 from ugac.nets.discriminators import MultiScaleSettings, PatchGANSettings
+from ugac.nets.imported import ImportedResNetSettings, ImportedUNetSettings
 from ugac.nets.local import LocalSettings
 from ugac.nets.resnet import ResNetSettings, UnitSettings
 
@@ -15,7 +16,13 @@ def _patchgan_unless_named(value: Any) -> Any:
 
 
 GeneratorSettings = Annotated[
-    LocalSettings | CascadeSettings | ResNetSettings | UnitSettings, Field(discriminator="kind")
+    LocalSettings
+    | CascadeSettings
+    | ResNetSettings
+    | UnitSettings
+    | ImportedResNetSettings
+    | ImportedUNetSettings,
+    Field(discriminator="kind"),
 ]
 DiscriminatorSettings = Annotated[
     PatchGANSettings | MultiScaleSettings,

@@ -7,8 +7,8 @@ import numpy as np
 
 from ugac.evaluation.metrics import psnr
 from ugac.io.arrays import Pixels
-from ugac.io.outputs import require_own, write_bytes
-from ugac.io.paths import AnyPath
+from ugac.io.outputs import claimed
+from ugac.io.paths import AnyPath, as_path
 from ugac.io.pictures import write_png
 from ugac.io.sheet import heat, write_sheet
 from ugac.tools.phantom import phantom
@@ -22,7 +22,6 @@ _MINUTES = 2.5
 _INPUT_NOISE = 0.2
 _FULL_ERROR = 0.25
 _RANGE = 65535
-_MARKER = ".ugac-demo"
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,12 @@ def demo(
     quiet: bool = False,
 ) -> DemoResult:
     """Write `data/`, `run/` and `demo.png` into `out`. The same call, made again, resumes."""
-    folder = Path(out)
-    require_own([folder], "demo", marked=(folder / _MARKER).exists())
-    write_bytes(folder / _MARKER, b"")
+    folder = as_path(out)
+    with claimed(folder, "demo"):
+        return _run(folder, steps, device, quiet)
+
+
+def _run(folder: Path, steps: int | None, device: str, quiet: bool) -> DemoResult:
     Display(quiet).say(f"Generating T1 and T2 phantoms in {folder / 'data'}.")
     rng = np.random.default_rng(0)
     heads = np.array([phantom(rng) for _ in range(2 * _TRAINING_HEADS + _TEST_HEADS)])

@@ -73,6 +73,7 @@ class RunConfig(Settings):
     steps: int | None = Field(None, ge=1, le=MAX_STEPS)  # None until measured from `minutes`
     minutes: PositiveFloat | None = None
     swap: StrictBool = False  # the data's B is the model's A
+    init: str | None = None  # the name of the model that the run started from
     data: DataSettings
     generator: GeneratorSettings
     discriminator: DiscriminatorSettings = PatchGANSettings()

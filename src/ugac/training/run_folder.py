@@ -86,6 +86,7 @@ class Log:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._board: Any = None
+        self.rows: list[dict[str, Any]] = []  # all so far, once it is rewound
 
     @contextmanager
     def tensorboard(self, folder: Path, step: int) -> Iterator[None]:
@@ -100,17 +101,17 @@ class Log:
         """Drop what a killed run logged after its checkpoint, since those steps run again."""
         if not self._path.exists():
             return
-        kept = []
         for line in self._path.read_bytes().splitlines():
             try:
-                if json.loads(line)["step"] <= step:
-                    kept.append(line + b"\n")
+                if (row := json.loads(line))["step"] <= step:
+                    self.rows.append(row)
             except ValueError, KeyError, TypeError, RecursionError:  # cut short, or damaged
                 continue
-        write_bytes(self._path, b"".join(kept))
+        write_bytes(self._path, "".join(f"{json.dumps(row)}\n" for row in self.rows).encode())
 
     def append(self, row: Mapping[str, float]) -> None:
         finite = {key: value if math.isfinite(value) else None for key, value in row.items()}
+        self.rows.append(finite)
         with writing(self._path), self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(finite) + "\n")
         for key in row.keys() - {"step"} if self._board else ():
@@ -131,6 +132,7 @@ class RunFolder:
         self.path = path
         self.model = path / MODEL_NAME
         self.samples = path / "samples"
+        self.page = path / "progress.html"
         self.subjects = path / "subjects.csv"
         self.log = Log(path / "log.jsonl")
         self.checkpoints = Checkpoints(path / "checkpoints")
@@ -171,7 +173,11 @@ class RunFolder:
         if digest != record.data_digest:
             changes["data"] = "its images were different"
         if changes:
-            length = "A run cannot change its length. " if changes.keys() & LENGTH_KEYS else ""
+            length = (
+                "A run cannot change its length; --init goes on from it. "
+                if changes.keys() & LENGTH_KEYS
+                else ""
+            )
             raise UgacError(
                 f"{self.path}: holds a run made with other settings: "
                 f"{'; '.join(changes.values())}. {length}"

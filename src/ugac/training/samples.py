@@ -47,3 +47,11 @@ def write_samples(
             errors[f"round_trip_{source.lower()}"] = (returned - images).abs().mean().item()
     write_sheet(path, columns)
     return errors
+
+
+@torch.no_grad()
+def pairs_psnr(generator: Generator, pairs: CropSampler, channels: int, slices: int) -> float:
+    """Return the mean PSNR on a few of the pairs, whose first `channels` are the input."""
+    both = pairs.central(_ROWS).to(next(generator.parameters()).device).unflatten(1, (slices, -1))
+    inputs, truth = (half.flatten(1, 2) for half in both.tensor_split([channels], 2))
+    return float(-10 * (generator(inputs).mean - truth).square().mean((1, 2, 3)).log10().mean())

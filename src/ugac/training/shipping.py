@@ -46,6 +46,11 @@ class ModelBuilder:
             parts += [_channels(pair, half) for pair in dataset.training_pairs(data.held_out)]
         self._fingerprints = torch.cat([fingerprints(*part) for part in parts])
 
+    def remember(self, initial: Model) -> None:
+        """Count the images that an earlier model was trained on among the training images."""
+        if (seen := initial.fingerprints.get("training")) is not None:
+            self._fingerprints = torch.cat([self._fingerprints, seen]).unique(dim=0)
+
     def generators(self) -> dict[Direction, Generator]:
         """Return copies of the generators with their EMA weights."""
         step, data = self._step, self._config.data

@@ -11,9 +11,10 @@ from ugac.data.dataset import Dataset
 from ugac.data.description import describe_data, subject_table
 from ugac.data.layout import find_sources, oriented, require_outside, source_in
 from ugac.inference.model_file import read_model
-from ugac.inference.translator import Translator
+from ugac.inference.translator import Translator, load
 from ugac.io.outputs import write_table
 from ugac.io.paths import AnyPath, as_path
+from ugac.training import initialization
 from ugac.training.config import merge_settings, reading_settings
 from ugac.training.execution import training_state
 from ugac.training.presets import resolve_config
@@ -38,6 +39,7 @@ def train(
     seed: int | None = None,
     device: str | torch.device = "auto",
     pairs: tuple[AnyPath, AnyPath] | None = None,
+    init: Translator | AnyPath | None = None,
     subject: str | None = None,
     swap: bool = False,
     config: AnyPath | None = None,
@@ -50,8 +52,8 @@ def train(
     A pattern or a text file of paths serves for a folder. What is left at None is chosen from the
     data and the device. `subject` is a regular expression that finds the subject in a path.
     `config` is a YAML file of settings, and `settings` overrides it by dotted keys. `swap`
-    exchanges the two domains. The same call, made again, resumes. With `distributed`, all of
-    torchrun's processes make this call, and train one model together.
+    exchanges the two domains. `init` is a model to start from. The same call, made again, resumes.
+    With `distributed`, all of torchrun's processes make this call, and train one model together.
     """
     started = time.perf_counter()
     torch_device = pick_device(device)
@@ -66,6 +68,8 @@ def train(
         "data.subject": subject,
     }
     overrides = merge_settings(as_path(config) if config else None, settings or {}, options)
+    initial = None if init is None else load(init, device="cpu").model
+    overrides = initialization.with_settings_of(initial, overrides)
 
     # Find the files.
     swapped = overrides.get("swap") is True
@@ -81,6 +85,8 @@ def train(
     display = Display(quiet, silent=not ranks.is_rank0)
     domains = ranks.run_on_rank0(folder.earlier_domains)
     dataset = Dataset.read(sources, paired, display, reading_settings(overrides), domains)
+    if initial:
+        initialization.require_same_channels(initial, dataset)
     planned, digest = resolve_config(overrides, dataset, torch_device, ranks.size), dataset.digest()
     if planned.runtime.tensorboard:
         extras.require("tensorboard", "runtime.tensorboard")
@@ -104,7 +110,7 @@ def train(
             build = Trainer if stored or "data.batch" in overrides else Trainer.that_fits
             trainer = build(run, dataset, torch_device, display, ranks)
             stack.callback(trainer.close)
-            total = trainer.set_up(folder, started)
+            total = trainer.set_up(folder, started, initial)
             if not stored:
                 final = trainer.config.with_steps(total)
                 ranks.run_on_rank0(lambda: folder.start(final, overrides, digest))
@@ -112,7 +118,7 @@ def train(
                 ranks.run_on_rank0(lambda: write_table(folder.subjects, table))
             _describe_run(trainer, total, display)
             trainer.run(folder, total)
-            display.say(f"Wrote {folder.model}. Look at the pictures in {folder.samples}.")
+            display.say(f"Wrote {folder.model}. Look at its curves and pictures in {folder.page}.")
         translator = Translator(
             ranks.run_on_rank0(lambda: read_model(folder.model)), str(torch_device)
         )

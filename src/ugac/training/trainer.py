@@ -15,15 +15,18 @@ from typing import Self
 import torch
 
 from ugac.data.dataset import Dataset
-from ugac.inference.model_file import write_model
+from ugac.data.description import held_out
+from ugac.inference.model_file import Model, write_model
 from ugac.methods import method_named
 from ugac.methods.base import Method, NetworkSpec, Preparation, Tensors
 from ugac.nets.generator import Slab
 from ugac.training.config import MAX_STEPS, RunConfig
 from ugac.training.execution import StepRunner, pick_dtype, repays_compiling
+from ugac.training.initialization import load_generators
 from ugac.training.loader import BatchLoader
+from ugac.training.page import write_page
 from ugac.training.run_folder import RunFolder
-from ugac.training.samples import write_samples
+from ugac.training.samples import pairs_psnr, write_samples
 from ugac.training.shipping import ModelBuilder
 from ugac.training.step import MAX_FAILURES_IN_A_ROW, TrainStep
 from ugac.utils.devices import is_out_of_memory, seed_torch
@@ -63,6 +66,9 @@ class Trainer:
         self._totals = torch.zeros(len(runner.names), device=device)  # since the last log row
         self._builder = ModelBuilder(self._step, dataset, config)
         self._views = dataset.views(config.data.held_out, config.data.slices)
+        self._channels_a = dataset.a.domain.channels
+        sides = zip("AB", (dataset.a, dataset.b), dataset.splits(config.data.held_out), strict=True)
+        self._notes = [f"Held out of {n}: {held_out(side, split)}." for n, side, split in sides]
         self._done = 0
 
     @classmethod
@@ -113,12 +119,15 @@ class Trainer:
         self._runner.reset()
         return median(laps)
 
-    def set_up(self, folder: RunFolder, started: float) -> int:
+    def set_up(self, folder: RunFolder, started: float, initial: Model | None = None) -> int:
         """Restore the run or prepare the method, and return the run's number of steps.
 
         Where that follows from `minutes`, they count from `started`, on `perf_counter`'s clock.
         """
         config, ranks = self.config, self._ranks
+        if initial:
+            load_generators(self._step.method, initial)
+            self._builder.remember(initial)
         self._done = ranks.run_on_rank0(lambda: self._restore_or_prepare(folder))
         ranks.broadcast(self.state().values())
         self._step.method.specialize()
@@ -168,7 +177,8 @@ class Trainer:
                     row = self._row(done, steps, (done - 1) % log_steps + 1) | timer.row(done)
                     if ranks.is_rank0:
                         folder.log.append(row | (self._sheet(folder, done) if sheet_due else {}))
-                if sheet_due:
+                if sheet_due and ranks.is_rank0:
+                    write_page(folder.page, folder.log.rows, steps, folder.samples, self._notes)
                     left = timedelta(seconds=round(timer.seconds * (steps - done) / (done - first)))
                     self._display.milestone(f"Step {done} of {steps}, {left} left.")
                 interval = 0 if sheet_due else self.config.runtime.checkpoint_seconds
@@ -210,7 +220,11 @@ class Trainer:
     def _sheet(self, folder: RunFolder, done: int) -> dict[str, float]:
         path, nets = folder.samples / f"step-{done:09d}.png", self._builder.generators()
         shown = [self._views[f"held_out_{name}"] for name in "ab"]
-        return write_samples(path, nets, shown, self.config.data.slices, self._device)
+        slices = self.config.data.slices
+        scores = write_samples(path, nets, shown, slices, self._device)
+        if pairs := self._views.get("pairs"):
+            scores["pairs_psnr"] = pairs_psnr(nets["a_to_b"], pairs, self._channels_a, slices)
+        return scores
 
     def _require_progress(self, done: int, steps: int) -> None:
         limit = min(steps, MAX_FAILURES_IN_A_ROW)

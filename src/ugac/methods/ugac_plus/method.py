@@ -27,6 +27,7 @@ from ugac.data.augmentation import (
     random_windows,
     sample_at,
     warp_places,
+    white_noise,
 )
 from ugac.data.degradation import (
     gaussian_blur,
@@ -351,7 +352,7 @@ class UgacPlus(BidirectionalMethod):
         """Add the noise that a real image of the domain has, and that no generator can make."""
         drawn = torch.randint(_FULL_VIEWS, (len(made),), device=made.device)
         lines = self._domain(name).noise.index_select(0, drawn)
-        return made + noise_variance(lines, made.detach()).sqrt() * torch.randn_like(made)
+        return made + noise_variance(lines, made.detach()).sqrt() * white_noise(made)
 
     def _free_gain(self, name: str) -> bool:
         """Tell whether an input's gain and offset say nothing about its translation."""
@@ -367,7 +368,7 @@ class UgacPlus(BidirectionalMethod):
         """
         spread = self._domain(source).teacher.source_moments[1].mean()
         strength = self.loss.noise * spread * torch.randn_like(per_image(inputs))
-        inputs = self._vary(source, inputs) + strength * torch.randn_like(inputs)
+        inputs = self._vary(source, inputs) + strength * white_noise(inputs)
         chosen = per_image(inputs) < self.loss.corrupted_share
         inputs = torch.where(chosen, corrupt(inputs, self._free_gain(source)), inputs)
         inputs = inputs.contiguous(memory_format=torch.channels_last)
