@@ -26,7 +26,7 @@ _GRADIENT_TOLERANCE = 0.5
 # Compiling takes about this long for each parameter tensor, and saves about a third of a step.
 _COMPILE_SECONDS_PER_TENSOR = 0.4
 _PIXELS_THAT_REPAY_COMPILING = {"cpu": 5e7, "cuda": 2e9}
-# On a CPU, the deep generators take longer to compile, and then save only a sixth of a step.
+# On a CPU it saves only a fifth where convolutions fill the step: in float32, or in deep networks.
 _SLOW_TO_REPAY = 5
 
 
@@ -61,7 +61,8 @@ def repays_compiling(config: RunConfig, device: torch.device, parameter_tensors:
         return config.runtime.compile
     if device.type not in _PIXELS_THAT_REPAY_COMPILING:
         return False
-    factor = _SLOW_TO_REPAY if device.type == "cpu" and config.generator.kind != "local" else 1
+    light = config.generator.kind == "local" and pick_dtype(config, device) == torch.bfloat16
+    factor = _SLOW_TO_REPAY if device.type == "cpu" and not light else 1
     if config.minutes:
         return config.minutes * 60 >= 4 * factor * _COMPILE_SECONDS_PER_TENSOR * parameter_tensors
     pixels = (config.steps or 0) * config.data.batch * config.data.crop**2
