@@ -18,6 +18,7 @@ from ugac.data.conversion import array_to_domain, to_domain
 from ugac.data.fitting import ReadSettings, fit_domain, fit_domains
 from ugac.data.image_stats import ImageStats
 from ugac.data.layout import Source
+from ugac.data.recognition import CT, as_ct
 from ugac.io.arrays import whole
 from ugac.io.geometry import Axes
 from ugac.io.image import Image
@@ -233,3 +234,11 @@ def test_too_few_slices_for_a_gain_are_refused():
     for known, slices in (MRI, np.s_[19:20]), (domain, np.s_[17:21]):
         with pytest.raises(UgacError, match="do not tell their scan's gain"):
             to_domain(scan(head(0)[..., slices]), known)
+
+
+@pytest.mark.parametrize("outside", [(), (-3024,) * 3000])
+def test_ct_without_air_has_the_fixed_scale(outside):
+    tissues = np.repeat([-90, 35, 900], [1000, 6000, 1000])
+    values = np.append(tissues + np.random.default_rng(0).normal(0, 10, 8000), outside)
+    assert as_ct(values) == CT()
+    assert as_ct(np.abs(values[:8000])) is None  # as MRI with a noisy background might be

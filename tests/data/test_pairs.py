@@ -1,5 +1,7 @@
 """Pairs as they come, and several inputs."""
 
+from pathlib import Path
+
 import nibabel
 import numpy as np
 import pytest
@@ -124,5 +126,27 @@ def test_several_inputs_are_the_channels_of_one_domain(bids, tmp_path, run):
     assert np.abs(np.diff(whole(image.pixels), axis=3))[shown].mean() < 10
     model = train_tiny(both, heads(tmp_path / "flair", "xy"), out=run, steps=1, method="cut")
     assert (model.card.a.scaling, len(model.card.a.channel_ranges)) == ("per_image", 2)
-    with pytest.raises(UgacError, match=r"inputs T2w \+ T1w, but training had T1w \+ T2w"):
+    with pytest.raises(UgacError, match=r"T2w in place of T1w, but training had T1w \+ T2w"):
         ugac.translate(model, f"{bids[1]} + {bids[0]}", out=tmp_path / "out", quiet=True)
+
+
+def test_inputs_that_only_their_folders_name_keep_their_order(tmp_path, run):
+    t1, flair, t2 = (heads(tmp_path / name, ["case1", "case2"]) for name in ("t1", "fl", "t2"))
+    model = train_tiny(f"{t1} + {flair}", t2, out=run, steps=1, method="cut")
+    for wrong in (f"{flair} + {t1}", f"{t1} + {t1}"):
+        with pytest.raises(UgacError, match="in that order"):
+            ugac.translate(model, wrong, out=tmp_path / "out", quiet=True)
+    files = " + ".join(str(min(folder.iterdir())) for folder in (t1, flair))
+    (outcome,) = ugac.translate(model, files, out=tmp_path / "one", quiet=True)
+    assert outcome.error is None
+
+
+def test_lone_files_of_two_subjects_are_no_partners(tmp_path):
+    for name in ("sub-01_T1w", "sub-02_T2w"):
+        save_nifti(tmp_path / "site" / f"{name}.nii", head(0))
+    a, b = (tmp_path / f"**/*_{name}.nii" for name in ("T1w", "T2w"))
+    with pytest.raises(UgacError, match="no image has a partner"):
+        source_in(Path(f"{a} + {b}"))
+    sources = source_in(a), source_in(b)
+    with pytest.raises(UgacError, match="share no file name"):
+        Dataset.read(sources, sources, QUIET)

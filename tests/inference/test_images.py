@@ -35,6 +35,8 @@ def test_no_data_counts_as_background_and_comes_back_marked(tmp_path, out):
         for name in ("image", "sigma"):
             marked = np.where(absent.T, np.nan, getattr(expected, name))
             np.testing.assert_array_equal(getattr(result, name), marked)
+    traced = model.module()(torch.tensor(np.where(absent, np.nan, scan).T[:, None]).float())
+    np.testing.assert_allclose(traced["image"].detach()[:, 0], result.image, atol=0.01)
 
     file = save_nifti(tmp_path / "a.nii", np.where(absent, np.nan, scan))
     (outcome,) = ugac.translate(model, file, out=out)
@@ -45,13 +47,14 @@ def test_no_data_counts_as_background_and_comes_back_marked(tmp_path, out):
 
 
 def test_a_series_is_translated_frame_by_frame_with_one_gain(tmp_path, out):
-    scan, curve = head(0, (12, 12, 6)), np.float32([1, 1.5, 0.5, 2])
+    scan, curve = head(0, (12, 12, 6)), np.float32([0.01, 1.5, 0.5, 2])
     file = save_nifti(tmp_path / "dce.nii", scan[..., None] * curve)
     ugac.translate(identity_translator(MRI), file, out=out)
     image, sigma = (nibabel.load(out / name / "dce.nii") for name in ("images", "sigma"))
     assert image.shape == sigma.shape == (12, 12, 6, 4)
     sums = image.get_fdata().sum(axis=(0, 1, 2))
-    np.testing.assert_allclose(sums / sums[0], curve, rtol=1e-5)
+    np.testing.assert_allclose(sums / sums[3], curve / 2, rtol=1e-4)
+    assert sums[3] == pytest.approx(identity_translator(MRI).volume(scan.T).image.sum(), rel=1e-4)
 
 
 def test_several_inputs_are_one_image_and_each_one_counts_on_resuming(tmp_path, out):

@@ -14,7 +14,7 @@ from ugac.io.image import Image
 class SeveralInputs(Image):
     """An image whose channels come from several files."""
 
-    names: tuple[str, ...] = ()  # of the inputs, such as T1w and FLAIR
+    words: tuple[set[str], ...] = ()  # that may name each input: its folders, and such as T1w
 
 
 @dataclass(frozen=True)

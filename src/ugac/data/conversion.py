@@ -106,12 +106,15 @@ def _require_kind(image: Image, values: Pixels, domain: Domain) -> None:
             f"is {image.modality}, but the training files were {domain.modality}. "
             "Check the direction."
         )
-    given = list(image.names) if isinstance(image, SeveralInputs) else []
-    if given != (trained := domain.name.split("+")) and sorted(given) == sorted(trained):
-        raise UgacError(
-            f"has the inputs {' + '.join(given)}, but training had {' + '.join(trained)}. "
-            "Give them in that order."
-        )
+    trained = domain.name.split("+")
+    for name, words in zip(
+        trained, image.words if isinstance(image, SeveralInputs) else (), strict=False
+    ):
+        if name not in words and (others := words & {*trained} - {""}):
+            raise UgacError(
+                f"has {min(others)} in place of {name}, but training had {' + '.join(trained)}. "
+                "Give the inputs in that order."
+            )
     eight_bits = (domain.dtype, domain.scaling) == ("uint8", "fitted")
     if image.modality is not None and eight_bits and values.max() > 256:
         raise UgacError(

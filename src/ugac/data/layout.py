@@ -109,7 +109,12 @@ def partners(first: Source, second: Source) -> dict[Path, Path]:
     for key in (_session, _folder):
         ours, theirs = ({p: k for n, p in side.items() if (k := key(n))} for side in (a, b))
         found = match_keys(ours, theirs, found)
-    return {path: found[path] for path in first.files if path in found}
+    return {p: found[p] for p in first.files if p in found and may_share_subject(p, found[p])}
+
+
+def may_share_subject(*paths: Path) -> bool:
+    """Tell whether no two paths bear different subjects' labels."""
+    return len({labels[-1] for path in paths if (labels := LABEL.findall(path.as_posix()))}) <= 1
 
 
 def _session(name: str) -> tuple[str, ...]:
@@ -161,17 +166,23 @@ def source_in(given: Path, without_splits: bool = False) -> Source:
     Several of those, joined by " + ", are the inputs of one domain. Their images are matched as
     pairs are, and read as the channels of one.
     """
-    first, *others = (_listed(each, without_splits) for each in _inputs(given))
-    if not others:
-        return first
+    if len(inputs := _inputs(given)) == 1:
+        return _listed(inputs[0], without_splits)
+    first, *others = (
+        _listed(each, without_splits)
+        if names_many(each) or not each.exists()
+        else Source(each.parent, [each], name=sequence_of(each))
+        for each in inputs
+    )
     matches = [partners(first, other) for other in others]
     further = {
         path: tuple(found[path] for found in matches)
         for path in first.files
         if all(path in found for found in matches)
     }
-    if not further and all(len(each.files) == 1 for each in (first, *others)):
-        further = {first.files[0]: tuple(other.files[0] for other in others)}
+    files = [path for each in (first, *others) for path in each.files]
+    if len(files) == 1 + len(others) and may_share_subject(*files):
+        further = {files[0]: tuple(files[1:])}
     if not further:
         raise UgacError(
             f"{given}: no image has a partner in every input. Name each subject's files alike, "

@@ -8,7 +8,7 @@ from ugac.data.alignment import on_grid_of
 from ugac.data.conversion import to_domain
 from ugac.data.foreground import either_lacks_data
 from ugac.data.image_stats import AllStats
-from ugac.data.layout import Sources, match_keys, partners
+from ugac.data.layout import Sources, match_keys, may_share_subject, partners
 from ugac.data.normalization import Domain
 from ugac.data.reading import LoadedImage
 from ugac.data.subjects import find_subjects
@@ -40,7 +40,8 @@ def match_pairs(
     pairs = {p: q for p, q in partners(*sources).items() if p in a and q in b}
     first, second = find_subjects(sources, all_stats, pattern)
     pairs = match_keys(first.of, second.of, pairs)
-    if len(a) == len(b) == 1 and all(stats.grid for files in all_stats for stats in files.values()):
+    scans = all(stats.grid for files in all_stats for stats in files.values())
+    if len(a) == len(b) == 1 and scans and may_share_subject(*a, *b):
         pairs = dict(zip(a, b, strict=True))  # their headers will tell
     matched = set(pairs.values())
     lone = [p for p in a if p not in pairs], [q for q in b if q not in matched]

@@ -40,8 +40,8 @@ def read_source(source: Source, path: Path, level: int = 0) -> Image:
             images.append(on_grid_of(image, images[0], labels=labels))
     if len(images) == 1:
         return images[0]
-    names = (sequence_of(each) or each.parent.name for each in (path, *source.further[path]))
-    return SeveralInputs(**vars(_stacked(images)), names=tuple(names))
+    words = tuple({sequence_of(each), *each.parts} for each in (path, *source.further[path]))
+    return SeveralInputs(**vars(_stacked(images)), words=words)
 
 
 def _stacked(images: Sequence[Image]) -> Image:

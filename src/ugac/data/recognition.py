@@ -13,6 +13,7 @@ CT_OFFSET = 1024  # what scanners add to Hounsfield units, to store them without
 _AIR = -1100, -900
 _SOFT_TISSUE = -150, 100
 _AROUND_SOFT_TISSUE = -500, 200  # little but soft tissue lies within these
+_FAT = -50  # and below
 _BONE = 300
 _TISSUE_PEAK = 100  # wide; MRI's tissues spread further
 _MIN_WINDOW = 40
@@ -38,9 +39,13 @@ def as_ct(values: Pixels) -> CT | None:
     air = _count(values, *_AIR)
     if air > 0.1 * np.count_nonzero(values < -200) and air > 0.01 * values.size:
         return CT()
-    if _has_offset(values):
+    if _has_tissue_and_bone(values, CT_OFFSET):
         return CT(CT_OFFSET)
     least, most = ends = float(values.min()), float(values.max())
+    # Without air, fat or padding must rule out MRI, whose background may look like soft tissue.
+    unclipped = least < _AIR[0] or not _piles_at_least(values)
+    if unclipped and (values < _FAT).mean() > 0.01 and _has_tissue_and_bone(values, 0):
+        return CT()
     if ends in _RESCALED_ENDS or not _MIN_WINDOW <= most - least <= _MAX_UNITS:
         return None
     between = values[(values > least) & (values < most)]
@@ -51,9 +56,9 @@ def as_ct(values: Pixels) -> CT | None:
     return CT(window=ends) if clipped else None
 
 
-def _has_offset(values: Pixels) -> bool:
-    """Look for soft tissue, and for some bone, at `CT_OFFSET` too high."""
-    body = values[values >= CT_OFFSET + _AROUND_SOFT_TISSUE[0]].astype(np.float32) - CT_OFFSET
+def _has_tissue_and_bone(values: Pixels, offset: int) -> bool:
+    """Look for soft tissue, and for some bone, with water at `offset`."""
+    body = values[values >= offset + _AROUND_SOFT_TISSUE[0]].astype(np.float32) - offset
     around = body[body <= _AROUND_SOFT_TISSUE[1]]
     if around.size <= 0.2 * body.size or np.count_nonzero(body > _BONE) < 0.001 * body.size:
         return False

@@ -72,7 +72,7 @@ def _match_ct(domain: Domain, sample: Pixels) -> Converter:
     if not domain.ct_offset and sample.min() >= 0 and bright_level(sample) > _MIN_UNSHIFTED_CT:
         raise UgacError(
             "holds no negative value, so it is not in Hounsfield units as the training files "
-            "were. Apply its rescale intercept, or check the direction."
+            "were. Give the whole range with its rescale intercept, or check the direction."
         )
     return _shifted(domain, 0)
 

@@ -6,7 +6,9 @@ from statistics import median
 
 import numpy as np
 
+from ugac.data.brightness import bright_level
 from ugac.data.conversion import InDomain, to_domain
+from ugac.data.foreground import measured_values
 from ugac.data.normalization import Domain
 from ugac.inference.glass import glass_of
 from ugac.inference.maps import Maps
@@ -57,11 +59,13 @@ def translated(
             maps = predictor.predict(frame.scaled, convert, allocate)
         return maps.apply_named(lambda name, x: frame.back(x, labels=holds_labels(name, target)))
 
-    each, scores, gain = [], [], None
-    for frame in frames_for(image, source):  # one gain for all keeps a series' curves
+    each, scores, gain, frames = [], [], None, frames_for(image, source)
+    if len(frames) > 1:  # one gain for all keeps a series' curves
+        brightest = max(frames, key=lambda frame: bright_level(measured_values(frame)))
+        gain = to_domain(brightest, source).convert
+    for frame in frames:
         in_domain = to_domain(frame, source, convert=gain)
         each.append(maps_of(in_domain))
-        gain = in_domain.convert
         if (score := translator.unfamiliarity(in_domain.scaled, reverse=reverse)) is not None:
             scores.append(score)
     unfamiliarity = median(scores) if scores else None

@@ -36,7 +36,10 @@ class TranslatorModule(nn.Module):
         self._check(input)
         height, width = input.shape[2:]
         right, below = (predictor.tiling.padded_size(size) - size for size in (width, height))
-        scaled = F.pad(self._source.scale_tensor(input), (0, right, 0, below), mode="replicate")
+        known = input.isfinite().all(1, keepdim=True)
+        background = input.new_tensor(self._source.background_value.tolist())[:, None, None]
+        scaled = self._source.scale_tensor(input.where(known, background))
+        scaled = F.pad(scaled, (0, right, 0, below), mode="replicate")
         if predictor.tta.slices == 1:
             maps = predictor.forward(self.generator, scaled, (0, 0))
         else:
@@ -50,7 +53,8 @@ class TranslatorModule(nn.Module):
 
         def in_units(name: str, padded: Tensor) -> Tensor:
             values = padded.narrow(2, 0, height).narrow(3, 0, width)
-            return target.unscale_tensor(values) if name in IMAGE_MAPS else values * target.span
+            values = target.unscale_tensor(values) if name in IMAGE_MAPS else values * target.span
+            return values.where(known, torch.nan)
 
         return maps.outputs().apply_named(in_units).present()
 
