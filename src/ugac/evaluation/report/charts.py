@@ -29,6 +29,7 @@ _STYLE = {
     "axes.titleweight": "bold",
     "axes.titley": 1,
     "axes.axisbelow": True,
+    "axes.formatter.limits": (-4, 4),
     "axes.grid": True,
     "axes.grid.axis": "y",
     "grid.color": "#e9ecef",
