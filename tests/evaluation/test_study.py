@@ -355,3 +355,13 @@ def test_dicom_series_are_scored_from_a_model_and_from_its_files(tmp_path, evalu
     ugac.translate(identity_translator(CT), tmp_path / "a", out=tmp_path / "made", quiet=True)
     for answer in (identity_translator(CT), tmp_path / "made"):
         assert evaluate(answer)["clean"]["mae_hu"] == pytest.approx(30, abs=0.01)
+
+
+@pytest.mark.parametrize(("prefix", "pairs"), [("sub-", 1), ("", 0)])
+def test_one_labelled_subject_with_both_scans_is_a_pair_among_many(
+    tmp_path, evaluate, prefix, pairs
+):
+    for index in range(4):
+        save(tmp_path / "a" / f"{prefix}{index}_T1w.png", blobs(index))
+        save(tmp_path / "b" / f"{prefix}{index + 3}_T2w.png", 255 - blobs(index + 3))
+    assert evaluate(lambda image: 255 - image)["data"]["pairs"] == pairs

@@ -17,6 +17,7 @@ from ugac.data.conversion import in_plane, to_domain
 from ugac.data.fingerprints import among, fingerprints
 from ugac.data.foreground import content, is_blank
 from ugac.data.image_stats import filled_slices
+from ugac.data.layout import LABEL
 from ugac.data.normalization import Domain
 from ugac.data.reading import kept
 from ugac.data.subjects import Subjects
@@ -221,7 +222,9 @@ class EvalSet:
         """Name the files that are among the known: pictures, and volumes with most slices."""
         if known is None:
             return []
-        images = [*(case.input for case in self.cases), *self.targets]
+        # Where there are pairs, accuracy rests on them alone.
+        targets = self.targets[: len(self.pairs)] or self.targets
+        images = [*(case.input for case in self.pairs or self.cases), *targets]
         prints = [image.fingerprints for image in images]
         found = np.split(among(torch.cat(prints), known), np.cumsum(list(map(len, prints)))[:-1])
         seen = (image.name for image, own in zip(images, found, strict=True) if own.mean() > 0.5)
@@ -231,6 +234,13 @@ class EvalSet:
 def are_unrelated(pairs: Sequence[Case]) -> bool:
     compared = some(pairs, _COMPARED_PAIRS)
     return look_unrelated([(case.input[case.middle], case.truth(case.middle)) for case in compared])
+
+
+def _names_its_subject(pair: Case) -> bool:
+    """Tell a match by a label such as sub-01, or by DICOM's patient, from one of numbering."""
+    assert pair.target
+    patient = pair.input.image.subject
+    return bool(LABEL.search(pair.input.name) or (patient and patient == pair.target.image.subject))
 
 
 def blank_files(side: Side) -> set[Path]:
@@ -347,8 +357,9 @@ class _Builder:
         if not pairs:
             cause = f"The folders count as unpaired. {unfit[0]}" if unfit else None
             return cause or f"{self._no_namesakes()}, so the folders count as unpaired."
-        if 2 * len(pairs) < min(inputs, len(self.targets)):
-            cause = f"Only {len(pairs)} images match in name and size"
+        few = 2 * len(pairs) < min(inputs, len(self.targets))
+        if few and not all(map(_names_its_subject, pairs)):
+            cause = f"Only {len(pairs)} of {inputs} inputs have a partner in name and size"
         elif are_unrelated(pairs):
             cause = "Images of the same name share no more edges than others do"
         else:
