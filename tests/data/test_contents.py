@@ -9,7 +9,7 @@ import torch
 from helpers import blobs, discs
 from hypothesis import given
 from hypothesis import strategies as st
-from scans import MRI, head
+from scans import MRI, ct_head, head
 from scipy.ndimage import gaussian_filter
 
 from ugac import UgacError
@@ -242,3 +242,21 @@ def test_ct_without_air_has_the_fixed_scale(outside):
     values = np.append(tissues + np.random.default_rng(0).normal(0, 10, 8000), outside)
     assert as_ct(values) == CT()
     assert as_ct(np.abs(values[:8000])) is None  # as MRI with a noisy background might be
+
+
+def test_a_difference_of_two_scans_is_no_ct():
+    assert as_ct(np.random.default_rng(0).laplace(0, 60, 10_000)) is None
+
+
+def test_mri_among_ct_and_normalized_ct_are_named():
+    cts = [scan(ct_head(6).T) for _ in range(3)]
+    with pytest.raises(UgacError, match="3: is not CT"):
+        fit([*cts, scan(head(0))])
+    with pytest.raises(UgacError, match="Undo its normalization"):
+        to_domain(scan(np.float32(ct_head(6).T + 1024) / 3072), fit(cts))
+
+
+@pytest.mark.parametrize(("end", "scaling"), [("T1map", "calibrated"), ("T1w", "per_image")])
+def test_a_quantitative_map_keeps_its_gain(end, scaling):
+    files = {Path(f"sub-01_{end}.nii"): ImageStats.of(scan(head(0)))}
+    assert fit_domain(Path(), files).scaling == scaling

@@ -150,3 +150,13 @@ def test_lone_files_of_two_subjects_are_no_partners(tmp_path):
     sources = source_in(a), source_in(b)
     with pytest.raises(UgacError, match="share no file name"):
         Dataset.read(sources, sources, QUIET)
+
+
+def test_synthetic_copies_and_derivatives_stay_out_of_a_bids_domain(tmp_path):
+    (tmp_path / "dataset_description.json").write_text("{}")
+    names = "sub-01_T2w", "sub-02_desc-synthetic_T2w", "derivatives/x/sub-01_desc-preproc_T2w"
+    real, _, derived = (save_nifti(tmp_path / f"{name}.nii", head(0)) for name in names)
+    source = source_in(tmp_path / "**/*_T2w.nii")
+    assert source.files == [real]
+    assert "ugac translate" in source.note
+    assert source_in(tmp_path / "derivatives/**/*_T2w.nii").files == [derived]

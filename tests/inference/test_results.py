@@ -169,7 +169,7 @@ def test_two_patients_with_one_name_are_both_kept(tmp_path, out, capsys):
     assert "T1.dcm is now called p2/T1.dcm" in capsys.readouterr().err
     with pytest.raises(UgacError, match="another patient's"):
         ugac.translate(model, patient(tmp_path / "p1/T1.dcm", "p3"), out=out)
-    made = translations_in(out)
+    made = {source: out / each.output for source, each in translations_in(out).items()}
     assert {s.parent.name: pydicom.dcmread(p).PatientID for s, p in made.items()} == {
         "p1": "p1",
         "p2": "p2",

@@ -1,5 +1,6 @@
 """Describing a set of images as one domain."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from pydantic import PositiveFloat
 
 from ugac.data.foreground import usual_background
 from ugac.data.image_stats import AllStats, ImageStats, Levels
-from ugac.data.layout import Source
+from ugac.data.layout import Source, sequence_of
 from ugac.data.normalization import HOUNSFIELD_RANGE, Domain, Plane, Range, Scaling
 from ugac.data.planes import best_plane, turned
 from ugac.data.recognition import CT, are_labels
@@ -22,6 +23,7 @@ from ugac.utils.settings import Settings
 
 _MODALITIES: dict[Scaling, str] = {"hounsfield": "CT", "per_image": "MR"}
 _KINDS: dict[Scaling, str] = {"hounsfield": "CT", "labels": "labels"}
+_QUANTITATIVE = re.compile(r"adc|fa|pet|suv|\w+map", re.IGNORECASE)  # mostly suffixes of BIDS
 _OTHER_KIND = "neither CT nor labels"
 
 
@@ -132,10 +134,16 @@ def _usual_scaling(where: Source | Path, files: AllStats) -> Scaling:
     varied = {path: p for path, p in files.items() if p.extremes[1] > p.extremes[0]}
     scaling: Scaling = _most_common(stats.scaling for stats in varied.values())
     if scaling == "hounsfield":
+        # With an offset or a window, a piece of CT may look like MRI.
+        if all(p.ct == CT() for p in varied.values() if p.ct):
+            kinds = ["not CT" if p.scaling == "per_image" else "CT" for p in varied.values()]
+            _require_alike(where, varied, kinds)
         return scaling
     if are_label_maps(files):
         return "labels"
     _require_alike(where, varied, [_KINDS.get(p.scaling, _OTHER_KIND) for p in varied.values()])
+    if scaling == "per_image" and all(_QUANTITATIVE.fullmatch(sequence_of(p)) for p in files):
+        return "calibrated"
     return scaling
 
 

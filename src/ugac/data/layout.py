@@ -24,7 +24,7 @@ _OTHER_SPLIT = re.compile(
 _SESSION = re.compile(r"ses-[A-Za-z0-9]+")
 _PLUS = " + "  # between the inputs of one domain
 _WILDCARDS = re.compile(r"[*?]|\[.*?]")
-_LAST_WORD = re.compile(r"(?<![^-_ ])[A-Za-z]+(\d[A-Za-z]*)?$")
+_LAST_WORD = re.compile(r"(?<![^-_ ])([A-Za-z]+|[TtRr][12][A-Za-z]*)$")
 _TAG = re.compile(r"(?<=[^/])[-_][A-Za-z][A-Za-z0-9]{0,4}$")
 
 

@@ -42,9 +42,7 @@ def as_ct(values: Pixels) -> CT | None:
     if _has_tissue_and_bone(values, CT_OFFSET):
         return CT(CT_OFFSET)
     least, most = ends = float(values.min()), float(values.max())
-    # Without air, fat or padding must rule out MRI, whose background may look like soft tissue.
-    unclipped = least < _AIR[0] or not _piles_at_least(values)
-    if unclipped and (values < _FAT).mean() > 0.01 and _has_tissue_and_bone(values, 0):
+    if _is_ct_without_air(values):
         return CT()
     if ends in _RESCALED_ENDS or not _MIN_WINDOW <= most - least <= _MAX_UNITS:
         return None
@@ -54,6 +52,14 @@ def as_ct(values: Pixels) -> CT | None:
     # MRI starts at zero too, and a scan may have nothing as dense as its window's top.
     clipped = _piles_at_most(values) or (least < 0 and _is_narrow(between))
     return CT(window=ends) if clipped else None
+
+
+def _is_ct_without_air(values: Pixels) -> bool:
+    """MRI has no fat or padding below zero, and a difference image has a long negative tail."""
+    windowed = values.min() >= _AIR[0] and _piles_at_least(values)
+    tail = 4 * _count(values, _AIR[1], -_BONE) > np.count_nonzero(values > _BONE)
+    fat = (values < _FAT).mean() > 0.01
+    return bool(fat and not (windowed or tail) and _has_tissue_and_bone(values, 0))
 
 
 def _has_tissue_and_bone(values: Pixels, offset: int) -> bool:

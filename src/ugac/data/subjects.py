@@ -15,7 +15,7 @@ from ugac.utils.progress import plural
 
 EACH_FILE = "one for each file"
 
-_FIELD_END = re.compile(r"(?<=[^-_ /])(?=[-_ /]|$)")
+_FIELD_END = re.compile(r"(?<=[^-_. /])(?=[-_. /]|$)")
 _MAX_VOLUMES = 10  # of one subject; a larger group is a site or a cohort
 _MAX_NAMED = 5
 

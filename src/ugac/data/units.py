@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _MIN_UNSHIFTED_CT = 900  # water, in values that still lack their intercept
 _BELOW_FAT = -100  # in Hounsfield units; no stored value with an offset is as low
+_MAX_NORMALIZED = 10
 _BYTE_TO_WORD = 257  # 255 × 257 = 65535
 
 
@@ -43,7 +44,8 @@ def _match_channels(domain: Domain, sample: Pixels) -> Converter:
         return lambda x: np.broadcast_to(x[..., :1], (*x.shape[:-1], domain.channels))
     raise UgacError(
         f"has {channels} channel(s), but its domain has {domain.channels}. "
-        "Check the direction, and with ugac inspect how its axes are read."
+        "Check the direction, and with ugac inspect how its axes are read. Only translate "
+        "takes a 4-D series frame by frame."
     )
 
 
@@ -69,10 +71,15 @@ def _match_ct(domain: Domain, sample: Pixels) -> Converter:
         )
     if ct or sample.min() < _BELOW_FAT:
         return _shifted(domain, domain.ct_offset - (ct.offset if ct else 0))
-    if not domain.ct_offset and sample.min() >= 0 and bright_level(sample) > _MIN_UNSHIFTED_CT:
+    if not domain.ct_offset and bright_level(sample) > _MIN_UNSHIFTED_CT:
         raise UgacError(
-            "holds no negative value, so it is not in Hounsfield units as the training files "
+            "holds neither air nor fat, so it is not in Hounsfield units as the training files "
             "were. Give the whole range with its rescale intercept, or check the direction."
+        )
+    if sample.dtype.kind == "f" and np.ptp(sample) and np.abs(sample).max() < _MAX_NORMALIZED:
+        raise UgacError(
+            f"holds values from {sample.min():.3g} to {sample.max():.3g}, where CT has Hounsfield "
+            "units. Undo its normalization."
         )
     return _shifted(domain, 0)
 

@@ -92,7 +92,7 @@ class HeldOut:
             source = source_in(given) if names_many(given) else Source(given.parent, [given])
             (files,), unreadable = read_all([source], cache, display)
             problems.extend(unreadable)
-            matched = _matched(inputs, source, files, subject) if files else {}
+            matched = _matched(inputs, source, files, subject, display) if files else {}
             if given == masks and not names_many(given):  # one for all, as in an atlas's space
                 matched = dict.fromkeys(inputs.files, given) if files else {}
             if not matched:
@@ -125,13 +125,29 @@ class HeldOut:
         )
 
 
-def _matched(inputs: Side, source: Source, files: Files, subject: str | None) -> dict[Path, Path]:
+def _matched(
+    inputs: Side, source: Source, files: Files, subject: str | None, display: Display
+) -> dict[Path, Path]:
     """Go by the record of `translate`, which may rename its outputs, or else as for pairs."""
-    made = {source: output.resolve() for source, output in translations_in(source.folder).items()}
-    listed = {path.resolve(): path for path in files}
-    recorded = {
-        p: listed[made[p.resolve()]] for p in inputs.files if made.get(p.resolve()) in listed
-    }
+    made, listed = translations_in(source.folder), {path.resolve(): path for path in files}
+    recorded, models = {}, set()
+    for path in inputs.files:
+        if not (outcome := made.get(path.resolve())):
+            continue
+        if output := listed.get((source.folder / str(outcome.output)).resolve()):
+            recorded[path] = output
+            models.add(str(outcome.model))
+            if (
+                path.is_file()
+                and output.is_file()
+                and path.stat().st_mtime > output.stat().st_mtime
+            ):
+                display.warn(f"{path} was changed after {output} was made. Translate it again.")
+    if len(models) > 1:
+        raise UgacError(
+            f"{source}: holds the results of several models ({', '.join(sorted(models))}). "
+            "Translate all inputs again with one of them."
+        )
     all_stats = [stats_of(inputs.files), stats_of(files)]
     return recorded or match_pairs((inputs.source, source), all_stats, subject).pairs
 

@@ -173,7 +173,8 @@ class Translator:
         if pixels.shape[3] not in (1, 3, source.channels):
             raise UgacError(
                 f"the input has shape {given.shape}, but the model reads {source.channels} "
-                "channel(s). Put channels last, and give a stack to `translator.volume`."
+                "channel(s). Put channels last and leave out alpha, or give a stack to "
+                "`translator.volume`."
             )
         try:
             check_size(pixels.shape, MAX_PIXELS)

@@ -18,6 +18,7 @@ from ugac.io.paths import FORMATS, with_suffix, without_suffix
 from ugac.io.summary import BOUNDS, IMAGES, SIGMA, holds_translations
 from ugac.utils.errors import UgacError, listing, unreadable
 
+_SYNTHETIC = re.compile(r"_desc-[A-Za-z0-9]*[Ss]ynthetic")  # as translate names a BIDS file
 _WILDCARD = re.compile(r"[*?[]")
 _SIDECARS = (".json", ".bval", ".bvec")
 _LISTS = (".txt", ".lst", ".list")
@@ -114,6 +115,12 @@ def find_images(source: Path, leave_out: Callable[[Path], bool] = lambda _: Fals
     found = sort_out(files - made)
     if not found.images and holds_translations(source) and (source / IMAGES).is_dir():
         found = sort_out(_walk(source / IMAGES, leave_out))
+    copied = {path for path in found.images if _SYNTHETIC.search(path.name)}
+    if len(copied) < len(found.images) and not any(map(holds_translations, [root, root.parent])):
+        found, made = (
+            replace(found, images=[p for p in found.images if p not in copied]),
+            made | copied,
+        )
     found.skipped.update(dict.fromkeys(sorted(made), "result(s) of ugac translate"))
     if not found.images:
         verb = "matches" if _is_pattern(source) else "holds"
@@ -186,12 +193,19 @@ def _walk(root: Path, leave_out: Callable[[Path], bool]) -> set[Path]:
     for parent, folders, names in root.walk(on_error=refuse, follow_symlinks=True):
         wanted = []
         for child in sorted(parent / name for name in folders if not name.startswith(".")):
-            if not (leave_out(child) or _is_result(child, root) or child.resolve() in seen):
+            unwanted = leave_out(child) or _is_result(child, root) or _holds_bids_copies(child)
+            if not (unwanted or child.resolve() in seen):
                 seen.add(child.resolve())
                 wanted.append(child.name)
         folders[:] = wanted
         files.update(parent / name for name in names)
     return files
+
+
+def _holds_bids_copies(folder: Path) -> bool:
+    """Tell the folders in which a BIDS data set keeps other forms of its images."""
+    named = folder.name in ("derivatives", "sourcedata")
+    return named and folder.with_name("dataset_description.json").exists()
 
 
 def _is_result(folder: Path, root: Path) -> bool:

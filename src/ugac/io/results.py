@@ -236,13 +236,13 @@ def _truth(cell: str) -> bool | None:
     return {"true": True, "false": False}.get(cell.lower())
 
 
-def translations_in(folder: Path) -> dict[Path, Path]:
-    """Return each known source, with links followed, and the latest file or series made of it."""
+def translations_in(folder: Path) -> dict[Path, Outcome]:
+    """Return each known source, with links followed, and its latest result."""
     entries = sorted(
         read_entries(folder).values(), key=lambda e: max(t for _, t in e.files.values())
     )
     outcomes = (entry.outcome for entry in entries)
-    return {Path(o.source): folder / o.output for o in outcomes if o.source and o.output}
+    return {Path(o.source): o for o in outcomes if o.source and o.output}
 
 
 class ResultFolder:
