@@ -62,9 +62,12 @@ def users_files(tmp_path_factory):
             save(root / b / f"{seed}.png", 255 - image)
     shutil.copy(root / "new_t1/50.png", root / "extra.png")
     save(root / "slide.tif", np.tile(image, (3, 3, 1)))
-    for folder in ("IXI-T1", "IXI-T2", "new", "ixi/A", "ixi/B"):
+    # So few subjects spare none for a benchmark, so it gets further splits.
+    splits = {"ixi/valA": [3], "ixi/valB": [3], "ixi/testA": [4], "ixi/testB": [4]}
+    usual = dict.fromkeys(("IXI-T1", "IXI-T2", "new", "ixi/A", "ixi/B"), range(3))
+    for folder, subjects in (usual | splits).items():
         (root / folder).mkdir(parents=True)
-        for subject in range(3):
+        for subject in subjects:
             volume = np.dstack([np.int16(discs(9 * subject + z)) * 4 for z in range(4)])
             nibabel.save(
                 nibabel.Nifti1Image(volume, np.eye(4)), root / folder / f"IXI00{subject}.nii"

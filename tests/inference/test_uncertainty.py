@@ -101,6 +101,6 @@ def test_slices_vote_across_batches(monkeypatch):
     volume = np.random.default_rng(0).random((5, 4, 4, 1), np.float32)
     expected = volume + np.reshape([0.15, 0.3, 0.3, 0.3, 0.3], (5, 1, 1, 1))
     for slices_in_a_batch in (1, 2, 5):
-        monkeypatch.setattr("ugac.inference.tiling._PIXELS_IN_A_BATCH", 16 * slices_in_a_batch)
+        monkeypatch.setattr("ugac.inference.tiling.PIXELS_IN_A_BATCH", 16 * slices_in_a_batch)
         voted = TiledPredictor(generator["a_to_b"], TestTimeAugmentation(slices=3))(volume).image
         np.testing.assert_allclose(voted, expected, atol=1e-6)

@@ -129,11 +129,11 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(data, run, 
     assert (contents(run / "checkpoints"), (run / "model.safetensors").read_bytes()) == before
 
 
-def test_a_file_with_nan_is_named_and_the_checkpoint_survives(data, run, at_step):
+def test_an_unreadable_file_is_named_and_the_checkpoint_survives(data, run, at_step):
     stop_after(10, at_step, data, run)
     before = contents(run)
-    save(data / "trainB" / "masked.tif", np.full((32, 32), np.nan, np.float32))
-    with pytest.raises(UgacError, match=r"masked\.tif: holds NaN"):
+    (data / "trainB" / "broken.png").write_bytes(b"no picture")
+    with pytest.raises(UgacError, match=r"broken\.png: "):
         train_tiny(data, out=run, steps=20)
     assert contents(run) == before
 

@@ -93,7 +93,10 @@ def test_a_smooth_phantom_does_not_flicker(tmp_path, run):
     folders = heads(tmp_path / "a", "abcd"), tmp_path / "b"
     for seed in range(4):
         save_nifti(folders[1] / f"{seed}.nii", np.sqrt(head(seed + 9, top=4e6)))
-    translator = ugac.train(*folders, out=run, steps=150, device="cpu", quiet=True)
+    settings = {"generator.widths": [16, 16], "loss.teacher_steps": 150}
+    translator = ugac.train(
+        *folders, out=run, steps=100, settings=settings, device="cpu", quiet=True
+    )
     result, target = translator.volume(head(5).T).image, np.sqrt(head(5, top=4e6)).T
     assert result.std() > 0.5 * target.std()
     jumps, real = (np.abs(np.diff(volume, axis=0)).mean(axis=(1, 2)) for volume in (result, target))

@@ -94,7 +94,8 @@ def test_a_png_and_a_nifti_with_both_sliders_and_a_download(page, serve, tmp_pat
     assert download.value.suggested_filename == "scan-b-to-a.zip"
     with zipfile.ZipFile(download.value.path()) as archive:
         got = {name: archive.read(name) for name in archive.namelist() if name[-1] != "/"}
-    files = [path for path in out.rglob("*") if path.is_file()]
+    assert got.pop("summary.csv").decode().splitlines()[1].startswith("scan.nii,ok,")
+    files = out.glob("*/scan.nii")
     assert got == {path.relative_to(out).as_posix(): path.read_bytes() for path in files}
 
 
