@@ -22,7 +22,7 @@ from scipy import ndimage
 
 import ugac
 from ugac.data.perturbations import PERTURBATIONS, perturb
-from ugac.evaluation.metrics import psnr, spearman
+from ugac.evaluation.metrics import detail, psnr, spearman
 from ugac.io.arrays import spread, whole
 from ugac.io.files import read_image
 from ugac.io.sheet import heat, write_sheet
@@ -36,16 +36,6 @@ SHOWN = 5
 
 def correlation(first, second):
     return float(np.corrcoef(first, second)[0, 1]) if first.std() > 1e-6 else 0.0
-
-
-def band_pass(images):
-    grey = images.mean(-1)
-    narrow, wide = (ndimage.gaussian_filter(grey, side, axes=(1, 2)) for side in (1, 4))
-    return narrow - wide
-
-
-def detail(made, truth, mask):
-    return correlation(band_pass(made)[mask], band_pass(truth)[mask])
 
 
 def dice(first, second):

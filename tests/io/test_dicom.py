@@ -235,3 +235,10 @@ def test_pydicoms_and_nibabels_samples(tmp_path, path):
     step = np.ptp(pixels) / 60_000 if pixels.dtype.itemsize > 2 else 0
     np.testing.assert_allclose(whole(read_image(written).pixels), pixels, atol=step)
     assert read_image(next((tmp_path / "sigma").iterdir())).pixels.shape[:3] == pixels.shape[:3]
+
+
+def test_a_mosaic_is_refused(tmp_path, out):
+    kind = ["ORIGINAL", "PRIMARY", "M", "MOSAIC"]
+    folder = save_series(tmp_path / "mr", np.int16(head(0, (2, 20, 20))), "MR", 0, ImageType=kind)
+    with pytest.raises(UgacError, match="dcm2niix"):
+        ugac.translate(identity_translator(CT), folder, out=out)

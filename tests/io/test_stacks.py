@@ -170,3 +170,10 @@ def test_a_header_that_claims_too_much_is_refused_at_once(tmp_path, side, cause,
             file.pages[0].tags[tag].overwrite(side)
     with pytest.raises(UgacError, match=cause):
         read_image(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize(("axes", "channels"), [({}, 1), ({"axes": "CYX"}, 2)])
+def test_two_unnamed_planes_are_pointed_out(tmp_path, axes, channels):
+    tifffile.imwrite(tmp_path / "a.tif", np.ones((2, 20, 20), np.uint16), metadata=axes)
+    image = read_image(tmp_path / "a.tif")
+    assert (image.pixels.shape[3], bool(image.warnings)) == (channels, not axes)

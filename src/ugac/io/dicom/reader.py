@@ -93,6 +93,8 @@ def _image_header(path: Path) -> Dataset:
         raise UgacError("is not DICOM, or its header lacks the image's size. Replace or remove it.")
     if "TotalPixelMatrixColumns" in header:
         raise UgacError("is a slide whose frames are tiles. Convert it to a tiled TIFF.")
+    if "MOSAIC" in (header.get("ImageType") or ()):
+        raise UgacError("is a mosaic of a volume's slices. Convert it to NIfTI with dcm2niix.")
     if int(header.get("NumberOfFrames") or 1) > _MAX_FRAMES:
         raise UgacError(f"is past the limit of {_MAX_FRAMES:,} frames. Split it.")
     check_size((header.Rows, header.Columns, header.get("SamplesPerPixel") or 1))

@@ -25,6 +25,10 @@ _APERIO_MICRONS = re.compile(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)")  # written in the 
 _IMAGEJ_SCALE = ("unit", "yunit", "zunit", "spacing", "finterval", "tunit")
 _IMAGEJ_MICRON = r"\u00B5m"  # µm, as ImageJ spells it; tifffile knows the other ways
 _MICRONS_PER_UNIT = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}  # by ResolutionUnit
+_TWO_PLANES = (
+    "has two planes that it does not name, which are read as slices. If they are channels, save "
+    "them last, or with tifffile's metadata={'axes': 'CYX'}."
+)
 _MAX_SIDE_OF_A_TILE = 4096  # a larger tiled picture is a slide, even without a pyramid
 
 
@@ -91,6 +95,7 @@ def read(path: Path, level: int = 0) -> Image:
             colour=meaning.colour and len(channel_axes) <= 1,
             pixel_size_um=scale.pixel_size_um,
             levels=levels,
+            warnings=(_TWO_PLANES,) if stack == {"Q0": 2} and channels == 1 else (),
         )
         return split_alpha(image) if meaning.alpha else image
 
