@@ -203,7 +203,7 @@ REFUSED = {
     "MR_truncated.dcm": "cut short",
     "badVR.dcm": "cannot be read",
     "JPEG2000-embedded-sequence-delimiter.dcm": "cannot be read",
-    "csa_slice_norm.dcm": "no pixels",
+    **dict.fromkeys(("0.dcm", "1.dcm", "csa_slice_norm.dcm"), "mosaic"),
 }
 
 

@@ -8,9 +8,10 @@ from pydicom.pixels import get_decoder
 
 PLUGIN = "ugac"
 _LOSSLESS = uid.JPEGLossless, uid.JPEGLosslessSV1
+_JPEG_LS = uid.JPEGLSLossless, uid.JPEGLSNearLossless
 _JPEG_2000 = uid.JPEG2000, uid.JPEG2000Lossless, uid.HTJ2K, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL
 DECODER_DEPENDENCIES = dict.fromkeys(
-    (uid.JPEGExtended12Bit, *_LOSSLESS, *_JPEG_2000), ("imagecodecs",)
+    (uid.JPEGExtended12Bit, *_LOSSLESS, *_JPEG_LS, *_JPEG_2000), ("imagecodecs",)
 )
 
 
@@ -21,6 +22,8 @@ def is_available(syntax: str) -> bool:
 def decode(data: bytes, runner: Any) -> bytearray:
     if runner.transfer_syntax in _JPEG_2000:
         frame = imagecodecs.jpeg2k_decode(data)
+    elif runner.transfer_syntax in _JPEG_LS:
+        frame = imagecodecs.jpegls_decode(data)
     else:
         # Naming one colour space twice leaves any conversion to pydicom.
         space = "RGB" if runner.samples_per_pixel == 3 else "GRAYSCALE"
