@@ -170,6 +170,22 @@ def test_training_images_among_the_scored_ones_are_called_out(data, run):
     assert said == "1 of the scored files are also training images."
 
 
+def test_a_variant_of_a_method_has_settings_and_scores_of_its_own(data, run):
+    settings = {"generator.blocks": 1, "gcgan@flip:loss.transform": "flip"}
+    metrics = benchmark(add_split(data, "val", 2), run, "gcgan,gcgan@flip", settings, limit=1)
+    transforms = {
+        name: stored(run, f"runs/{name}/seed-0")["loss"]["transform"] for name in metrics["ranking"]
+    }
+    assert transforms == {"gcgan": "rotation", "gcgan@flip": "flip"}
+    assert {row["method"] for row in results(run)} == set(transforms)
+
+
+@pytest.mark.parametrize("name", ["gcgan@", "gcgan@../up", "gcgan@Wide"])
+def test_a_variants_name_must_suit_a_folder(data, run, name):
+    with pytest.raises(UgacError, match="cannot name a variant"):
+        benchmark(data, run, name)
+
+
 def test_a_setting_that_is_unset_by_default_can_be_set(data, run):
     benchmark(add_split(data, "val", 2), run, "gcgan", settings={"data.scaling_a": "calibrated"})
     assert ugac.load(run / "runs/gcgan/seed-0").card.a.scaling == "calibrated"

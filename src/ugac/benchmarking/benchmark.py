@@ -15,7 +15,7 @@ from ugac.benchmarking.data import (
     trained_on,
 )
 from ugac.benchmarking.outputs import FILES, write_outputs
-from ugac.benchmarking.plan import plan_methods, update_manifest
+from ugac.benchmarking.plan import method_of, plan_methods, update_manifest
 from ugac.benchmarking.runner import Evaluators, MethodRunner
 from ugac.data.dataset import Dataset
 from ugac.data.layout import Sources, find_sources, held_out_splits, oriented, require_outside
@@ -33,7 +33,7 @@ from ugac.evaluation.protocol import (
 )
 from ugac.evaluation.report.verdict import Finding
 from ugac.io.paths import AnyPath, as_path
-from ugac.methods import METHODS, method_named
+from ugac.methods import METHODS
 from ugac.training.config import merge_settings, reading_settings
 from ugac.utils.devices import pick_device
 from ugac.utils.errors import Incomplete, UgacError, listing
@@ -67,6 +67,7 @@ def benchmark(
 ) -> dict[str, Any]:
     """Train each method with each seed, score it from A to B, and write the report to `out`.
 
+    A method may be listed again as a variant, such as `ugac@wide`, with settings of its own.
     `search` is the most loss weightings that a baseline tries first, in short runs. Return what
     `metrics.json` holds. The same call, made again, resumes. A method that fails does not stop
     the rest; once they are reported, a `UgacError` names it.
@@ -74,7 +75,7 @@ def benchmark(
     listed = methods.split(",") if isinstance(methods, str) else methods or METHODS
     names = list(dict.fromkeys(name.strip() for name in listed))
     for name in names:
-        method_named(name)
+        method_of(name)
     require_count("seeds", seeds, 1, 1000)
     require_count("search", search, 0, 1000)
     require_count("resize", resize, 32, 4096)
@@ -136,7 +137,7 @@ def benchmark(
             try:
                 results.append(runner.result(plan, seeds, search))
             except UgacError as error:
-                failures.append(f"{plan.method}: {error}")
+                failures.append(f"{plan.name}: {error}")
                 display.warn(failures[-1])
         if not results:
             raise UgacError(listing(failures))

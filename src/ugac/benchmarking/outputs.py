@@ -39,13 +39,13 @@ def write_outputs(
 ) -> dict[str, Any]:
     """Replace all of the files together, and return what `metrics.json` holds."""
     evaluator, trivial = evaluators.main, evaluators.trivial_scores()
-    methods = [MethodScores(result.method, result.scores) for result in results]
+    methods = [MethodScores(result.name, result.scores) for result in results]
     compared = [*verdict.of_comparison(methods, trivial), *verdict.of_faults(methods)]
     findings = [*caveats.qualified(compared, evaluator.eval_set), *alerts]
     record = {
         "verdict": [finding.record() for finding in findings],
         "ranking": [method.title for method in ranked_under_damage(methods)],
-        "methods": {result.method: _record(result) for result in results},
+        "methods": {result.name: _record(result) for result in results},
         **protocol_record(evaluator, trivial),
     }
     rows = [row for result in results for row in _rows(result, trivial)]
@@ -80,11 +80,11 @@ def _write_report(
         extra[title] = _trials(results)
     examples = Examples(
         evaluator,
-        {result.method: result.previews for result in results},
-        {result.method: Directed(result.model) for result in results},
+        {result.name: result.previews for result in results},
+        {result.name: Directed(result.model) for result in results},
     )
     models = (
-        f"{verdict.joined(result.method for result in results)}; preset {config.preset}, "
+        f"{verdict.joined(result.name for result in results)}; preset {config.preset}, "
         f"size {config.size}, {plural(seeds, 'seed')}"
     )
     title = f"Benchmark of {plural(len(results), 'method')}"
@@ -111,7 +111,7 @@ def _rows(result: MethodResult, trivial: Sequence[MethodScores]) -> Iterator[dic
         optional = [name for name in ("mae_hu", *LABEL_MEASURES) if scores.value(name) is not None]
         measures = [*_USUAL_MEASURES, *optional]
         for kind, robustness in scores.robustness.items():
-            row: dict[str, object] = {"method": result.method, "seed": seed, "perturbation": kind}
+            row: dict[str, object] = {"method": result.name, "seed": seed, "perturbation": kind}
             row |= robustness.model_dump(exclude={"levels"})
             row |= {"imitated": str(robustness.imitated).lower(), "steps": result.steps[seed]}
             row |= {name: scores.value(name, kind) for name in measures}
@@ -128,7 +128,7 @@ def _rows(result: MethodResult, trivial: Sequence[MethodScores]) -> Iterator[dic
 def _runs(results: Sequence[MethodResult]) -> Table:
     rows = [
         [
-            result.method,
+            result.name,
             result.config.generator.kind,
             f"{result.config.data.batch} × {result.config.data.crop}²",
             ", ".join(f"{steps:,}" for steps in result.steps),
@@ -141,7 +141,7 @@ def _runs(results: Sequence[MethodResult]) -> Table:
 
 def _trials(results: Sequence[MethodResult]) -> Table:
     rows = [
-        [result.method, _weights(weights), "diverged" if score is None else f"{score:.4g}"]
+        [result.name, _weights(weights), "diverged" if score is None else f"{score:.4g}"]
         for result in results
         for weights, score in result.trials
     ]

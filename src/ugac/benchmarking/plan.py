@@ -4,6 +4,7 @@ A run refuses other settings by itself, but only when its turn comes, perhaps ho
 """
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,14 +30,27 @@ RUNS, SEARCHES = "runs", "search"
 class MethodPlan:
     """A method, what the user set for it, and the settings that follow."""
 
-    method: str
+    name: str  # of the method, or of a variant of it
     overrides: dict[str, Any]
     config: RunConfig
 
     def open_weights(self) -> dict[str, float]:
         """Return the loss weights that a search may move: those that the user left alone."""
-        names = [n for n in method_named(self.method).searched if f"loss.{n}" not in self.overrides]
+        searched = method_named(self.config.method).searched
+        names = [name for name in searched if f"loss.{name}" not in self.overrides]
         return {name: getattr(self.config.loss, name) for name in names}
+
+
+def method_of(name: str) -> str:
+    """Return the method of a name such as `ugac`, or of its variant `ugac@wide`."""
+    method, variant, label = name.partition("@")
+    method_named(method)
+    if variant and not re.fullmatch(r"[a-z0-9-]{1,32}", label):  # it names a folder
+        raise UgacError(
+            f"{name!r} cannot name a variant. After the @, write up to 32 lower-case letters, "
+            "digits and hyphens."
+        )
+    return method
 
 
 def plan_methods(
@@ -44,7 +58,7 @@ def plan_methods(
 ) -> list[MethodPlan]:
     """Check every method's settings before the first one trains.
 
-    A plain key goes to each method that has it, and `METHOD:KEY` to that method alone.
+    A plain key goes to each method that has it, and `NAME:KEY` to that method or variant alone.
     """
     for key in overrides:
         if ":" in key and key.partition(":")[0] not in methods:
@@ -60,9 +74,9 @@ def plan_methods(
         own = {
             k.removeprefix(f"{name}:"): v for k, v in overrides.items() if k.startswith(f"{name}:")
         }
-        own["method"] = name
+        own["method"] = method_of(name)
         # These decide which other keys there are.
-        kinds = [] if method_named(name).own_networks else _KINDS
+        kinds = [] if method_named(own["method"]).own_networks else _KINDS
         frame = {key: general[key] for key in ("preset", "size", *kinds) if key in general}
         known = resolve_config(frame | own, dataset, device).known_keys() - {*_KINDS} | {*frame}
         values = {key: value for key, value in general.items() if key in known} | own
@@ -92,7 +106,7 @@ def update_manifest(
         for method, settings in (recorded if isinstance(recorded, dict) else {}).items()
         if (folder / RUNS / method).exists() or (folder / SEARCHES / method).exists()
     }
-    now = {plan.method: _recorded_settings(plan, options) for plan in plans}
+    now = {plan.name: _recorded_settings(plan, options) for plan in plans}
     for method in now.keys() & started.keys():
         before = started[method]
         if changes := changed_settings(before, now[method], {*before, *now[method]}):

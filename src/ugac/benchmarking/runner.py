@@ -80,7 +80,7 @@ def _scored(evaluator: Evaluator, model: Translator, *, reverse: bool = False) -
 
 @dataclass(frozen=True)
 class MethodResult:
-    method: str
+    name: str
     config: RunConfig
     trials: list[Trial]
     weights: Weights
@@ -112,7 +112,7 @@ class MethodRunner:
             steps.append(other.card.steps_done)
             scores.append(later.scores)
         return MethodResult(
-            plan.method, plan.config, trials, weights, model, first.previews, steps, scores
+            plan.name, plan.config, trials, weights, model, first.previews, steps, scores
         )
 
     def _search(self, plan: MethodPlan, start: Weights, max_trials: int) -> list[Trial]:
@@ -129,7 +129,7 @@ class MethodRunner:
 
         def trial(number: int, weights: Weights) -> float | None:
             nonlocal length
-            folder = self.out / SEARCHES / plan.method / f"trial-{number}"
+            folder = self.out / SEARCHES / plan.name / f"trial-{number}"
             try:
                 model = self._train(folder, rest | length, weights, self.swap)
             except Diverged:
@@ -142,7 +142,7 @@ class MethodRunner:
         return search(start, max_trials, trial)
 
     def _run(self, plan: MethodPlan, weights: Weights, seed: int) -> tuple[Translator, Scored]:
-        folder, settings = self.out / RUNS / plan.method, plan.overrides | {"seed": seed}
+        folder, settings = self.out / RUNS / plan.name, plan.overrides | {"seed": seed}
         model = self._train(folder / f"seed-{seed}", settings, weights, self.swap)
         scored = _scored(self.evaluators.main, model)
         if not self.evaluators.opposite:
