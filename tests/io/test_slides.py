@@ -14,6 +14,7 @@ from ugac.io.arrays import whole
 from ugac.io.files import find_images, read_image
 from ugac.io.formats import files_of
 from ugac.io.image import Output
+from ugac.io.tiff import reader
 
 _y, _x = np.mgrid[:300, :520]
 PINK = np.uint8(
@@ -254,3 +255,12 @@ def test_imagejs_signed_16_bits(tmp_path):
     with tifffile.TiffFile(tmp_path / "out.tif") as file:
         np.testing.assert_array_equal(file.asarray(), stored, strict=True)
         assert file.imagej_metadata.items() >= line.items()
+
+
+@pytest.mark.parametrize("source", [svs, generic, ome])
+def test_tiles_that_are_decoded_on_demand_are_the_same(tmp_path, source):
+    path = source(tmp_path / "slide.tif")
+    for level in (0, 1):
+        lazy, decoded = reader.read(path, level, lazy=True), read_image(path, level=level)
+        region = np.s_[:, 100::7, 250:]
+        np.testing.assert_array_equal(lazy.pixels[region], decoded.pixels[region])

@@ -37,6 +37,15 @@ _ROWS_FOR_EACH_CHANGE = 256  # a longer summary waits for more changes before it
 _SAME_NUMBER = 1e-4  # the summary keeps six digits, and processors round differently
 
 
+def stamp_of(files: Sequence[Path]) -> str:
+    """Return a hash of the files' paths, sizes and times."""
+    try:
+        stats = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
+    except OSError as error:
+        raise unreadable(error) from error
+    return hashlib.sha256(ascii([files, stats]).encode()).hexdigest()
+
+
 @dataclass(frozen=True)
 class Fingerprint:
     """What a source's files hold."""
@@ -46,11 +55,10 @@ class Fingerprint:
 
     @classmethod
     def of(cls, files: Sequence[Path], known: Fingerprint | None = None) -> Fingerprint:
+        stamp = stamp_of(files)
+        if known and known.stamp == stamp:
+            return known
         try:
-            stats = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
-            stamp = hashlib.sha256(ascii([files, stats]).encode()).hexdigest()
-            if known and known.stamp == stamp:
-                return known
             digest = hashlib.sha256()
             for path in files:
                 with path.open("rb") as file:

@@ -32,7 +32,8 @@ _TWO_PLANES = (
 _MAX_SIDE_OF_A_TILE = 4096  # a larger tiled picture is a slide, even without a pyramid
 
 
-def read(path: Path, level: int = 0) -> Image:
+def read(path: Path, level: int = 0, *, lazy: bool = False) -> Image:
+    """Decode a level of the pyramid; if `lazy`, each tile only when it is read."""
     with tifffile.TiffFile(path, omexml=set_metadata(path)) as file:
         if not file.pages or _lacks_pages(file):
             raise UgacError(CUT_SHORT)
@@ -58,7 +59,7 @@ def read(path: Path, level: int = 0) -> Image:
             named = pixels.reshape(*list(sizes.values())[:-1], -1)  # a mask has no samples
             return upright(named.transpose(order).reshape(*shape[:3], -1), orientation)
 
-        samples, absent = read_samples(path, file, series)
+        samples, absent = read_samples(path, file, series, lazy)
         in_order = samples.shape == shape and orientation == 1
         if not in_order:
             samples = rearranged(samples, arranged)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,10 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
-from ugac.io.arrays import Array, DiskArray, Pixels, Region, allocate, sample
+from ugac.io.arrays import ALL, Array, DiskArray, Pixels, Region, allocate, byte_count, sample
 from ugac.io.image import as_numbers, check_size
 from ugac.io.no_data import opaque_level
-from ugac.utils.errors import CUT_SHORT, UgacError
+from ugac.utils.errors import CUT_SHORT, UgacError, unreadable
 
 JPEG_2000 = 33003, 33004, 33005, 34712
 SIGNED_IN_IMAGEJ = {"cf": 0, "c0": -32768.0, "c1": 1.0}  # a line from stored to real values
@@ -25,6 +26,7 @@ _YCBCR = np.array(
 _NO_CHROMA = np.array([0, 128, 128], np.float32)
 _CODESTREAM = b"\xff\x4f\xff\x51"
 _CHROMA_STEPS = slice(46, 48)  # in a codestream: the second component's subsampling
+_KEPT_TILE_BYTES = 2**25
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,36 @@ class _Tiles:
         return pixels
 
 
+class _EncodedTiles:
+    """A blank tile, and then those at these places: a page, and an index among its tiles."""
+
+    def __init__(
+        self, key: Any, places: list[tuple[Any, int]], shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> None:
+        self.shape, self.dtype = shape, dtype
+        decode, header = key.decode, key.jpegheader  # while the file is open
+
+        @lru_cache(_KEPT_TILE_BYTES // byte_count(shape[1:], dtype))
+        def decoded(number: int) -> Pixels:
+            pixels = np.zeros(shape[1:], dtype)
+            if number:
+                page, index = places[number - 1]
+                try:
+                    with Path(page.parent.filehandle.path).open("rb") as file:
+                        file.seek(page.dataoffsets[index])
+                        data = file.read(page.databytecounts[index])
+                    tile = decode(data, index, jpegtables=page.jpegtables, jpegheader=header)[0]
+                except Exception as error:  # decoders raise many types on a damaged file
+                    raise unreadable(error) from error
+                pixels[: tile.shape[1], : tile.shape[2]] = tile[0]
+            return pixels
+
+        self._decoded = decoded
+
+    def __getitem__(self, region: Region) -> Pixels:
+        return np.stack([self._decoded(n)[region[1:]] for n in range(self.shape[0])[region[0]]])
+
+
 def _cuts(wanted: range, side: int) -> list[tuple[int, slice, slice]]:
     """Return each tile that is met, with what is wanted of it and where that goes."""
     cuts, done = [], 0
@@ -61,9 +93,12 @@ def _cuts(wanted: range, side: int) -> list[tuple[int, slice, slice]]:
 
 
 def read_samples(
-    path: Path, file: tifffile.TiffFile, series: Sequence[Any]
+    path: Path, file: tifffile.TiffFile, series: Sequence[Any], lazy: bool = False
 ) -> tuple[Array, Array | None]:
-    """Return planes×H×W×interleaved samples in the file's order, and where it leaves tiles out."""
+    """Return planes×H×W×interleaved samples in the file's order, and where it leaves tiles out.
+
+    If `lazy`, tiles are decoded only when they are read.
+    """
     first, key = series[0], series[0].keyframe
     separate, slices, *plane = key.shaped
     shape = (len(series) * first.size // math.prod(plane), *plane)
@@ -83,8 +118,9 @@ def read_samples(
         if not listed or max(ends) > page.parent.filehandle.size:
             raise UgacError(CUT_SHORT)
         page.parent.filehandle.open()  # OME-TIFF may span several files
-    if slices == 1 and any(map(_is_sparse, pages)):
-        return _sparse_samples(pages, shape, first.dtype)
+    lazy &= key.is_tiled
+    if slices == 1 and (lazy or any(map(_is_sparse, pages))):
+        return _tiled_samples(pages, shape, first.dtype, lazy)
     samples = allocate(shape, first.dtype)
     for number, page in enumerate(pages):
         for segment, (channel, z, top, left, _), _ in page.segments(buffersize=2**22):
@@ -102,8 +138,8 @@ def _is_sparse(page: Any) -> bool:
     return 0 in offsets or 0 in page.databytecounts or len(set(offsets)) < len(offsets)
 
 
-def _sparse_samples(
-    pages: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype[Any]
+def _tiled_samples(
+    pages: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype[Any], lazy: bool
 ) -> tuple[Array, Array | None]:
     key = pages[0].keyframe
     sides = (key.tilelength, key.tilewidth) if key.is_tiled else (key.rowsperstrip, shape[2])
@@ -115,12 +151,14 @@ def _sparse_samples(
         there = page.dataoffsets[index] and page.databytecounts[index]
         listed.append(there and distinct.setdefault(place, (len(distinct) + 1, page, index))[0])
 
-    tiles = allocate((len(distinct) + 1, *sides, shape[3]), dtype)
-    for (file, offset), (number, page, index) in distinct.items():
-        file.filehandle.seek(offset)
-        data = file.filehandle.read(page.databytecounts[index])
-        tile = key.decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0]
-        tiles[slice(number, number + 1), slice(tile.shape[1]), slice(tile.shape[2])] = tile
+    places = [(page, index) for _, page, index in distinct.values()]
+    tiles: Array = _EncodedTiles(key, places, (len(places) + 1, *sides, shape[3]), dtype)
+    if not lazy:
+        decoded = allocate(tiles.shape, dtype)
+        for number in range(1, len(places) + 1):
+            region = slice(number, number + 1), ALL, ALL
+            decoded[region] = tiles[region]
+        tiles = decoded
     numbers = np.reshape(listed, counts)
     samples = _Tiles(shape, dtype, tiles, numbers)
     if numbers.all():
