@@ -9,6 +9,7 @@ import torch
 from helpers import tiny_config, tiny_method
 from scipy.spatial.distance import pdist
 from scipy.special import log_softmax
+from scipy.stats import gennorm
 
 from ugac.ggd import Estimate
 from ugac.methods import METHODS
@@ -121,6 +122,17 @@ def test_losses_equal_values_computed_by_hand(monkeypatch, name):
     monkeypatch.setattr(torch, "randn_like", torch.ones_like)
     monkeypatch.setattr(torch, "rand", torch.zeros)
     assert losses(method, batch()) == pytest.approx(BY_HAND[name], rel=1e-4)
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(1, 1), (1, 2), (0.05, 0.7)])
+def test_fixed_alpha_and_beta_take_the_place_of_the_heads(alpha, beta):
+    settings = {"loss.fixed_alpha_beta": [alpha, beta]}
+    expected = 10 * 2 * (-gennorm.logpdf(0.1, beta, scale=alpha) - math.log(2))
+    found = losses(stubbed("ugac", **settings), batch())
+    assert found == pytest.approx(BY_HAND["ugac"] | {"cycle": expected}, rel=1e-4)
+    method = tiny_method(tiny_config("ugac", **settings))
+    assert not method.heads
+    assert method.generator("a_to_b")(batch().a).alpha is None
 
 
 def test_the_guess_follows_the_coin(monkeypatch):

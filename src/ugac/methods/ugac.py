@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from pydantic import NonNegativeFloat
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
 
+from ugac.ggd import Estimate, negative_log_likelihood
 from ugac.methods.base import Batch, BidirectionalMethod, NetworkSpec, Preset, Size, Tensors
 from ugac.utils.settings import Settings
 
@@ -11,14 +14,15 @@ from ugac.utils.settings import Settings
 class UgacLoss(Settings):
     cycle_weight: NonNegativeFloat = 10.0
     adversarial_weight: NonNegativeFloat = 2.0
+    fixed_alpha_beta: tuple[PositiveFloat, PositiveFloat] | None = None  # None learns them
 
 
 class Ugac(BidirectionalMethod):
     Loss = UgacLoss
-    heads = True
     searched = ("cycle_weight",)
 
     def __init__(self, spec: NetworkSpec, loss: UgacLoss) -> None:
+        self.heads = loss.fixed_alpha_beta is None  # type: ignore[misc]
         super().__init__(spec)
         self.loss = loss
 
@@ -33,7 +37,14 @@ class Ugac(BidirectionalMethod):
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
         back_to_a = self.generators["b_to_a"](out["fake_b"])
         back_to_b = self.generators["a_to_b"](out["fake_a"])
+        cycle = self._likelihood(back_to_a, batch.a) + self._likelihood(back_to_b, batch.b)
         return {
-            "cycle": self.loss.cycle_weight * (back_to_a.loss(batch.a) + back_to_b.loss(batch.b)),
+            "cycle": self.loss.cycle_weight * cycle,
             "adversarial": self.loss.adversarial_weight * self.adversarial_loss(out),
         }
+
+    def _likelihood(self, back: Estimate, real: Tensor) -> Tensor:
+        if self.loss.fixed_alpha_beta is None:
+            return back.loss(real)
+        alpha, beta = (torch.full((), x, device=real.device) for x in self.loss.fixed_alpha_beta)
+        return negative_log_likelihood(back.mean - real, alpha, beta).mean()
