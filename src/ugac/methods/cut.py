@@ -13,11 +13,17 @@ from ugac.utils.settings import Settings
 
 class CutLoss(Settings):
     contrast_weight: NonNegativeFloat = 1.0
-    identity_share: float = Field(0.5, ge=0, lt=1)  # of the contrastive term, taken on B's images
+    """The weight of the contrastive (PatchNCE) loss."""
+    identity_share: float = Field(0.5, ge=0, lt=1)
+    """The share of the contrastive loss that is taken on images of domain B."""
     mirror_equivariance: bool = False
+    """Whether to mirror the input at random, and its features back."""
     temperature: PositiveFloat = 0.07
+    """The temperature of the contrastive loss."""
     patches: int = Field(256, ge=2, le=4096)
+    """The number of positions that are sampled in each layer."""
     projection_width: int = Field(256, ge=1, le=1024)
+    """The width of the projection MLPs."""
 
 
 class Projection(nn.Module):

@@ -25,15 +25,19 @@ from ugac.utils.settings import Settings
 
 class CycleGanLoss(Settings):
     cycle_weight: NonNegativeFloat = 10.0
+    """The weight of the cycle-consistency loss."""
     identity_weight: NonNegativeFloat = 5.0
+    """The weight of the identity loss. It is 0 if the domains differ in channels."""
 
 
 class NoisyLoss(CycleGanLoss):
     noise: NonNegativeFloat = 0.1
+    """The standard deviation of the noise that is added before translating back."""
 
 
 class GuessLoss(CycleGanLoss):
     guess_weight: NonNegativeFloat = 2.0
+    """The weight of the guess discriminator's loss."""
 
 
 class CycleGan(BidirectionalMethod):

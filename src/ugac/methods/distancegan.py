@@ -25,7 +25,9 @@ _MIN_DEVIATION = 1e-3  # two images have a single distance
 
 class DistanceLoss(Settings):
     distance_weight: NonNegativeFloat = 1.0
-    self_distance: bool = False  # between each image's halves, rather than between images
+    """The weight of the distance-preservation loss."""
+    self_distance: bool = False
+    """Whether to compare the halves of each image, which also works with a batch of 1."""
 
 
 class DistanceGan(BidirectionalMethod):

@@ -21,8 +21,11 @@ from ugac.utils.settings import Settings
 
 class GcGanLoss(Settings):
     geometry_weight: NonNegativeFloat = 20.0
+    """The weight of the geometry-consistency loss."""
     identity_weight: NonNegativeFloat = 5.0
+    """The weight of the identity loss. It is 0 if the domains differ in channels."""
     transform: Literal["rotation", "flip"] = "rotation"
+    """The geometric transform: a rotation by 90°, or a vertical flip."""
 
 
 class GcGan(Method):

@@ -13,8 +13,11 @@ from ugac.utils.settings import Settings
 
 class UgacLoss(Settings):
     cycle_weight: NonNegativeFloat = 10.0
+    """The weight of the cycle-consistency loss."""
     adversarial_weight: NonNegativeFloat = 2.0
-    fixed_alpha_beta: tuple[PositiveFloat, PositiveFloat] | None = None  # None learns them
+    """The weight of the adversarial loss."""
+    fixed_alpha_beta: tuple[PositiveFloat, PositiveFloat] | None = None
+    """An α and a β for all pixels, such as `[1,2]`, in place of learned ones. It leaves no σ."""
 
 
 class Ugac(BidirectionalMethod):

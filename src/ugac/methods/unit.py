@@ -24,8 +24,11 @@ from ugac.utils.settings import Settings
 
 class UnitLoss(Settings):
     reconstruction_weight: NonNegativeFloat = 10.0
+    """The weight of reconstructing an image in its own domain."""
     cycle_weight: NonNegativeFloat = 10.0
+    """The weight of the cycle-consistency loss."""
     latent_weight: NonNegativeFloat = 0.01
+    """The weight of the latent codes' mean square."""
 
 
 class Unit(BidirectionalMethod):

@@ -20,10 +20,15 @@ from ugac.utils.settings import Settings
 class CascadeSettings(Settings):
     kind: Literal["cascade"] = "cascade"
     width: int = Field(64, ge=1, le=256)
+    """The channels of the first level."""
     length: int = Field(2, ge=1, le=8)
+    """The number of U-Nets in the cascade."""
     transposed: bool = False
+    """Whether to upsample with transposed convolutions instead of bilinearly."""
     dropout: float = Field(0.05, ge=0, lt=1)
+    """The probability of channel dropout."""
     least_alpha: float = Field(MIN_ALPHA, gt=0)
+    """The lower bound of the predicted scale α."""
 
     def build(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
         return Cascade(source, target, self, heads)

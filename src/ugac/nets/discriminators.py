@@ -38,9 +38,13 @@ def _least_squares(maps: list[Tensor], target: Tensor | float) -> Tensor:
 class PatchGANSettings(Settings):
     kind: Literal["patchgan"] = "patchgan"
     width: int = Field(64, ge=1, le=256)
+    """The channels of the first layer."""
     norm: Literal["instance", "batch", "none"] = "instance"
+    """The normalization layer."""
     antialiased: bool = False
+    """Whether to blur when downsampling, as CUT does."""
     init: Initialization = "uniform"
+    """The weight initialization."""
 
     def build(self, slab: Slab, side: int) -> Discriminator:
         return PatchGAN(slab, self)
@@ -72,6 +76,7 @@ class PatchGAN(Discriminator):
 class MultiScaleSettings(Settings):
     kind: Literal["multiscale"] = "multiscale"
     width: int = Field(64, ge=1, le=256)
+    """The channels of the first layer."""
 
     def build(self, slab: Slab, side: int) -> Discriminator:
         return MultiScale(slab, self.width, sum(side >= least for least in (16, 32, 64)))

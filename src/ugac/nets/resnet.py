@@ -27,9 +27,13 @@ class ResNetSettings(Settings):
 
     kind: Literal["resnet"] = "resnet"
     width: int = Field(64, ge=1, le=256)
+    """The channels of the first level."""
     blocks: int = Field(9, ge=1, le=32)
+    """The number of residual blocks."""
     antialiased: bool = False
+    """Whether to blur when resampling, as CUT does."""
     init: Initialization = "normal"
+    """The weight initialization."""
 
     def build(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
         blurs = self.antialiased, self.antialiased
@@ -71,7 +75,9 @@ class UnitSettings(Settings):
 
     kind: Literal["unit"] = "unit"
     width: int = Field(64, ge=1, le=256)
-    blocks: int = Field(4, ge=1, le=16)  # in each half
+    """The channels of the first level."""
+    blocks: int = Field(4, ge=1, le=16)
+    """The residual blocks of the encoder, and of the decoder."""
 
     def build(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
         w = self.width
