@@ -164,4 +164,4 @@ def _leaks(eval_set: EvalSet, seen: Tensor, display: Display) -> list[Finding]:
         return []
     headline = f"{len(leaked)} of the scored files are also training images."
     display.warn(headline)
-    return [Finding("bad", headline, "That flatters every method. Remove them from one split.")]
+    return [Finding("bad", headline, "That inflates all scores. Remove them from one split.")]

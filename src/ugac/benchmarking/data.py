@@ -56,7 +56,7 @@ def benchmark_eval_sets(
         # So few images could not show whether their names make them pairs.
         unrelated = paired is None and not read(both, None).pairs
         scored = read(left_out, False if unrelated else paired)
-        origin = "With no test or val split of both domains, they are those that training omits."
+        origin = "There is no test or val split, so they are the images that training holds out."
     scored = replace(scored, origin=origin)
     if not tuning:
         return scored, None

@@ -136,7 +136,7 @@ def _runs(results: Sequence[MethodResult]) -> Table:
         ]
         for result in results
     ]
-    return Table(["Method", "Generator", "Windows in a step", "Steps", "Loss weights"], rows)
+    return Table(["Method", "Generator", "Batch size", "Steps", "Loss weights"], rows)
 
 
 def _trials(results: Sequence[MethodResult]) -> Table:

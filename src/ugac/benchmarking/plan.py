@@ -115,7 +115,10 @@ def update_manifest(
                 f"{'; '.join(changes.values())}. Repeat that command, or choose another --out."
             )
     if others := sorted(started.keys() - now.keys()):
-        display.say(f"The runs of {', '.join(others)} stay, but join the report only if named.")
+        display.say(
+            f"The runs of {', '.join(others)} are kept, but are only reported if --methods names "
+            "them."
+        )
     write_bytes(path, json.dumps(started | now, indent=1).encode())
 
 

@@ -39,7 +39,9 @@ class Evaluators:
         device: torch.device,
     ) -> Self:
         if tuning and not tuning.pairs and not evaluator.features:
-            raise UgacError("--search needs aligned pairs to go by. Give some, or pass --realism.")
+            raise UgacError(
+                "--search needs aligned pairs for its scores. Give some, or pass --realism."
+            )
         opposite = validation = None
         if task:
             back = replace(
