@@ -31,12 +31,19 @@ class ReadSettings(Settings):
     """The settings that bear on how files are read. What is None follows from the files."""
 
     scaling_a: Scaling | None = None
+    """How the intensities of domain A are scaled. By default it follows from the files."""
     scaling_b: Scaling | None = None
-    window_a: Range | None = None  # for CT, in Hounsfield units
+    """The same for domain B."""
+    window_a: Range | None = None
+    """A range to clip domain A to, such as `[-160,240]` in Hounsfield units."""
     window_b: Range | None = None
+    """The same for domain B."""
     plane: Plane | Literal["any"] | None = None
-    pixel_size_um: PositiveFloat | None = None  # that slides are brought to
-    subject: str | None = None  # a regular expression that finds the subject in a relative path
+    """The plane that volumes are sliced in. By default it follows from the files."""
+    pixel_size_um: PositiveFloat | None = None
+    """The pixel size that slides are resampled to. By default it is the coarser domain's."""
+    subject: str | None = None
+    """A regular expression that finds the subject in a file's relative path, as `--subject`."""
 
 
 def fit_domains(

@@ -24,7 +24,9 @@ class LocalSettings(Settings):
     widths: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field(
         (32, 64), min_length=1, max_length=4
     )
+    """The channels of each level, for up to four levels."""
     blocks: tuple[Annotated[int, Field(ge=0, le=16)], ...] = (1, 2)
+    """The residual blocks of each level."""
 
     @model_validator(mode="after")
     def _same_levels(self) -> Self:

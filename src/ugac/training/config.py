@@ -39,13 +39,21 @@ _WHERE_LISTED = "Any run's config.yaml lists the settings, as does docs/settings
 
 class DataSettings(ReadSettings):
     crop: int = Field(ge=MIN_CROP, le=2048, multiple_of=CROP_MULTIPLE)
+    """The side of the training crops, in pixels."""
     batch: int = Field(4, ge=1, le=MAX_BATCH)
+    """The crops of each domain in one step, over all processes."""
     zoom: float = Field(0.0, ge=0, le=1)
+    """The largest random enlargement, where 0.1 is 10%."""
     flip_horizontal: bool = True
+    """Whether to mirror crops from left to right at random."""
     flip_vertical: bool = True
+    """Whether to mirror crops from top to bottom at random."""
     pair_warp: float = Field(0.0, ge=0, le=2)
+    """How far `--pairs` are warped. 1 allows 14° of rotation, 10% of stretch and 5% of shift."""
     held_out: float = Field(0.05, ge=0, lt=0.5)
+    """The share of each domain that is held out of training."""
     slices: Literal[1, 3] = 1
+    """How many neighbouring slices of a volume the networks see."""
 
     def share(self, processes: int) -> int:
         """Return how many of a batch's windows each of so many processes takes."""
@@ -59,26 +67,41 @@ class RuntimeSettings(Settings):
     """How the steps are carried out. Unlike the rest, these may change when a run resumes."""
 
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The floating-point type of the forward passes."""
     compile: Literal["auto"] | bool = "auto"
+    """Whether to compile the networks with `torch.compile`."""
     capture: bool = True
+    """Whether to run each step as a CUDA graph."""
     tensorboard: bool = False
+    """Whether to copy the log to `tensorboard/` in the run folder."""
     checkpoint_seconds: NonNegativeFloat = 60.0
+    """The time between checkpoints."""
 
 
 class RunConfig(Settings):
     method: str
+    """The method, as `--method`."""
     preset: Preset
+    """The set of defaults, as `--preset`."""
     size: Size
+    """The size of the networks, as `--size`."""
     seed: int = Field(0, ge=0, lt=2**32)
-    steps: int | None = Field(None, ge=1, le=MAX_STEPS)  # None until measured from `minutes`
+    """The random seed, as `--seed`."""
+    steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    """The run's length in steps. It counts if a file also gives `minutes`."""
     minutes: PositiveFloat | None = None
-    swap: StrictBool = False  # the data's B is the model's A
-    init: str | None = None  # the name of the model that the run started from
+    """The run's length in minutes, from which `steps` is then measured."""
+    swap: StrictBool = False
+    """Whether the data's domain B is the model's domain A, as `--swap`."""
+    init: str | None = None
+    """The name of the model that `--init` gave. It is only a record."""
     data: DataSettings
     generator: GeneratorSettings
     discriminator: DiscriminatorSettings = PatchGANSettings()
-    flip_views: bool = False  # a translation is the mean of the input's and its mirror image's
+    flip_views: bool = False
+    """Whether the model averages its translation with that of the mirrored input."""
     pool: int = Field(20, ge=0, le=1000)
+    """The past translations that are kept for each discriminator. `ugac-plus` keeps none."""
     loss: SerializeAsAny[Settings] = Field(default={}, validate_default=True)
     optimizer: OptimizerSettings = OptimizerSettings()
     runtime: RuntimeSettings = RuntimeSettings()

@@ -95,16 +95,27 @@ _MAPPING_IN_DOUBT = (
 
 class UgacPlusLoss(Settings):
     mapping: Literal["auto"] | Mapping = "auto"
-    teacher_steps: PositiveInt = 2400  # at most, for each direction
+    """How patches of the two domains are matched. `auto` chooses from the images."""
+    teacher_steps: PositiveInt = 2400
+    """The most training steps of each teacher network. Short runs take fewer."""
     back_translation_weight: NonNegativeFloat = 20.0
+    """The weight of restoring a real image from its translation."""
     teacher_weight: NonNegativeFloat = 5.0
+    """The weight of staying close to the teacher's translation."""
     adversarial_weight: NonNegativeFloat = 0.05
+    """The weight of the adversarial loss."""
     pair_weight: NonNegativeFloat = 40.0
-    generator_share: float = Field(0.5, ge=0, le=1)  # of the translations that are translated back
+    """The weight of the supervised loss on `--pairs`."""
+    generator_share: float = Field(0.5, ge=0, le=1)
+    """The share of back-translation inputs that the other generator makes, not the teacher."""
     corrupted_share: float = Field(0.3, ge=0, le=1)
+    """The share of inputs that are corrupted with noise and dead pixels."""
     spot_share: float = Field(0.01, ge=0, le=1)
+    """The share of each image's area that small pasted spots cover."""
     gain_jitter: NonNegativeFloat = 0.15
-    noise: NonNegativeFloat = 0.3  # in standard deviations of the domain
+    """The standard deviation of the logarithm of each input's random gain."""
+    noise: NonNegativeFloat = 0.3
+    """The typical noise that is added to every input, in standard deviations of its domain."""
 
 
 class UgacPlus(BidirectionalMethod):
