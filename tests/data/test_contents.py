@@ -209,6 +209,8 @@ def test_resizing_in_pieces_equals_resizing_at_once(monkeypatch, sides, labels):
     size = (2 * sides[2] + 1, sides[3])
     expected = resampling.resize(pixels[0], size, labels=labels)
     got = resampling.resize_slices(pixels, size, labels=labels)[0]
+    part = resampling.Resized(pixels, size, labels)[:, 2::3, 1:4][0]
+    np.testing.assert_allclose(part, got[2::3, 1:4], rtol=1e-6)
     # A new pixel that lies exactly between two old ones may take either.
     assert np.isin(got, pixels).all() if labels else np.allclose(got, expected)
     assert np.isclose(got, expected).mean() > 0.5

@@ -64,7 +64,8 @@ def to_domain(
         Converted(image.pixels, convert), image.no_data, domain.background_value
     )
     if resample:
-        pixels = resize_slices(pixels, _size(image, domain), labels=domain.scaling == "labels")
+        size = size_in_domain(image, domain)
+        pixels = resize_slices(pixels, size, labels=domain.scaling == "labels")
     return InDomain(pixels, domain, convert, axes, image.pixels.shape[1:3])
 
 
@@ -131,7 +132,7 @@ def _require_kind(image: Image, values: Pixels, domain: Domain) -> None:
         )
 
 
-def _size(image: Image, domain: Domain) -> tuple[int, ...]:
+def size_in_domain(image: Image, domain: Domain) -> tuple[int, ...]:
     """Return the rows and columns that a slice has at the domain's pixel size."""
     size = image.pixels.shape[1:3]
     own, usual, unit = image.pixel_size_um, domain.pixel_size_um, "µm"

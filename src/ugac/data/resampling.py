@@ -1,14 +1,15 @@
 """Resizing images on the host."""
 
 import math
+from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
-from ugac.io.arrays import ALL, Array, Pixels, allocate, slices
+from ugac.io.arrays import ALL, Array, Pixels, Region, allocate, slices, stored
 
 MAX_RESAMPLING = 8  # the largest ratio of pixel sizes that is believed
 _VALUES_AT_ONCE = 2**22
@@ -29,23 +30,46 @@ def resize_slices(pixels: Array, size: tuple[int, ...], *, labels: bool = False)
     depth, height, width, channels = pixels.shape
     if (height, width) == size:
         return pixels
+    if max(height * width, math.prod(size)) * channels > _VALUES_AT_ONCE:
+        return stored(Resized(pixels, size, labels))
     resized = allocate((depth, *size, channels), pixels.dtype)
-    if max(height * width, math.prod(size)) * channels <= _VALUES_AT_ONCE:
-        for z in range(depth):
-            plane = resize(slices(pixels, z, z + 1)[0], size, labels=labels)
-            resized[slice(z, z + 1), ALL, ALL] = plane[None]
-        return resized
-    side = math.isqrt(_VALUES_AT_ONCE // channels)
-    down, across = (
-        _pieces(*ends, side, labels) for ends in zip((height, width), size, strict=True)
-    )
-    for z, rows, columns in product(range(depth), down, across):
-        values = pixels[slice(z, z + 1), rows.source, columns.source][0]
-        for piece in (columns, rows):
-            values = piece.resample(values.swapaxes(0, 1))
-        values = values if pixels.dtype.kind == "f" else np.rint(values)
-        resized[slice(z, z + 1), rows.target, columns.target] = values.astype(pixels.dtype)[None]
+    for z in range(depth):
+        plane = resize(slices(pixels, z, z + 1)[0], size, labels=labels)
+        resized[slice(z, z + 1), ALL, ALL] = plane[None]
     return resized
+
+
+@dataclass(frozen=True)
+class Resized:
+    """An array whose slices are resized as they are read, with the weights that `resize` has."""
+
+    source: Array
+    size: tuple[int, ...]
+    labels: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.source.shape[0], *self.size, self.source.shape[3])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.source.dtype
+
+    def __getitem__(self, region: Region) -> Pixels:
+        depths, *wanted = (range(n)[span] for n, span in zip(self.shape, region, strict=False))
+        resized = np.empty((len(depths), *map(len, wanted), self.shape[3]), self.dtype)
+        side = math.isqrt(_VALUES_AT_ONCE // self.shape[3])
+        down, across = (
+            _pieces(*axis, side, self.labels)
+            for axis in zip(self.source.shape[1:3], self.size, wanted, strict=True)
+        )
+        for (to_z, z), rows, columns in product(enumerate(depths), down, across):
+            values = self.source[slice(z, z + 1), rows.source, columns.source][0]
+            for piece in (columns, rows):
+                values = piece.resample(values.swapaxes(0, 1))
+            values = values if self.dtype.kind == "f" else np.rint(values)
+            resized[to_z, rows.target, columns.target] = values
+        return resized
 
 
 class _Piece(NamedTuple):
@@ -62,21 +86,21 @@ class _Piece(NamedTuple):
         return np.asarray(sum(values[index] * weight[:, None, None] for index, weight in taps))
 
 
-def _pieces(old: int, new: int, side: int, labels: bool) -> list[_Piece]:
-    """Cut an axis into pieces of up to about `side` pixels, with the weights that `resize` has."""
+def _pieces(old: int, new: int, wanted: range, side: int, labels: bool) -> list[_Piece]:
+    """Cut the wanted ones of an axis's `new` pixels into pieces that span up to about `side`."""
     ratio = old / new
-    reach, centres = max(ratio, 1), (np.arange(new) + 0.5) * ratio
+    reach, centres = max(ratio, 1), (np.array(wanted) + 0.5) * ratio
     if labels:
-        indices, weights = centres.astype(np.intp)[None], np.ones((1, new))
+        indices, weights = centres.astype(np.intp)[None], np.ones((1, len(wanted)))
     else:
         first = np.floor(centres - reach + 0.5).astype(np.intp)
         indices = first + np.arange(math.ceil(2 * reach))[:, None]
         weights = (1 - np.abs(indices + 0.5 - centres) / reach).clip(0)
         weights *= (indices >= 0) & (indices < old)
         indices, weights = indices.clip(0, old - 1), weights / weights.sum(axis=0)
-    pieces, step = [], max(int(side / reach), 1)
-    for start in range(0, new, step):
-        target = slice(start, min(start + step, new))
+    pieces, step = [], max(int(side / reach / wanted.step), 1)
+    for start in range(0, len(wanted), step):
+        target = slice(start, start + step)
         own = indices[:, target]
         source = slice(int(own.min()), int(own.max()) + 1)
         pieces.append(_Piece(source, target, own - source.start, weights[:, target]))

@@ -9,7 +9,7 @@ import numpy as np
 from ugac.data.brightness import bright_level
 from ugac.data.conversion import InDomain, to_domain
 from ugac.data.foreground import measured_values
-from ugac.data.normalization import Domain
+from ugac.data.normalization import Converter, Domain
 from ugac.inference.glass import glass_of
 from ugac.inference.maps import Maps
 from ugac.inference.sharing import SharedDevice
@@ -59,10 +59,8 @@ def translated(
             maps = predictor.predict(frame.scaled, convert, allocate)
         return maps.apply_named(lambda name, x: frame.back(x, labels=holds_labels(name, target)))
 
-    each, scores, gain, frames = [], [], None, frames_for(image, source)
-    if len(frames) > 1:  # one gain for all keeps a series' curves
-        brightest = max(frames, key=lambda frame: bright_level(measured_values(frame)))
-        gain = to_domain(brightest, source).convert
+    each, scores, frames = [], [], frames_for(image, source)
+    gain = shared_gain(frames, source)
     for frame in frames:
         in_domain = to_domain(frame, source, convert=gain)
         each.append(maps_of(in_domain))
@@ -81,6 +79,14 @@ def translated(
 def frames_for(image: Image, domain: Domain) -> list[Image]:
     """Return a 4-D file's volumes, unless the domain reads them as the channels of one image."""
     return [image] if image.pixels.shape[3] == domain.channels else image.frames()
+
+
+def shared_gain(frames: list[Image], domain: Domain) -> Converter | None:
+    """Return one gain for all volumes of a series, which keeps its curves; None for one image."""
+    if len(frames) == 1:
+        return None
+    brightest = max(frames, key=lambda frame: bright_level(measured_values(frame)))
+    return to_domain(brightest, domain, resample=False).convert
 
 
 def _in_any_channel(mask: Pixels) -> Pixels:
