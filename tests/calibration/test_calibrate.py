@@ -131,7 +131,7 @@ def test_too_few_subjects_get_no_promise_and_are_told_what_it_takes(
         folders = pair_folders(tmp_path, [seed], f"{name}.tif")
     model = ugac.calibrate(identity_translator(FLOAT), *folders, quiet=True, **options)
     assert (model.card.calibration.subjects, model.card.calibration.coverage) == (subjects, None)
-    assert re.search(f"no promise.*{said}", capsys.readouterr().err)
+    assert re.search(f"no intervals.*{said}", capsys.readouterr().err)
 
 
 def test_the_remedies_for_too_few_subjects_work(tmp_path):
@@ -211,7 +211,7 @@ def test_a_misaligned_pair_is_named(tmp_path, capsys):
     save(folders[1] / "7.tif", np.roll(pair(7)[1], 5, axis=0))
     ugac.calibrate(identity_translator(FLOAT), *folders)
     assert (
-        "1 pair(s) err over twice as much, and widen all intervals: 7.tif"
+        "1 subject(s) have over twice the median error, which widens all intervals: 7.tif"
         in capsys.readouterr().err
     )
 

@@ -59,7 +59,7 @@ def test_the_command_imports_both_ways_for_translate_and_evaluate(tmp_path):
     assert metrics["robustness"]["gaussian"]["amse"] > 0
     with pytest.raises(UgacError, match="would be lost"):
         ugac.import_model(there, out=out)
-    with pytest.raises(UgacError, match="not the way back"):
+    with pytest.raises(UgacError, match="not the reverse generator"):
         ugac.import_model(there, back=saved(tmp_path / "C.pth", {"state_dict": small_state(3, 1)}))
     with pytest.raises(UgacError, match="both directions"):
         ugac.import_model(there, back=there)

@@ -234,7 +234,7 @@ def test_an_isotropic_scan_is_cut_like_the_thick_ones_beside_it(axis, plane, eit
 def test_too_few_slices_for_a_gain_are_refused():
     domain = fit([scan(head(0))])
     for known, slices in (MRI, np.s_[19:20]), (domain, np.s_[17:21]):
-        with pytest.raises(UgacError, match="do not tell their scan's gain"):
+        with pytest.raises(UgacError, match="too few to normalize its intensity"):
             to_domain(scan(head(0)[..., slices]), known)
 
 

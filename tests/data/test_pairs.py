@@ -110,7 +110,7 @@ def test_pairs_on_different_grids_overlay_and_spare_what_is_held_out(bids):
 
 def test_inspect_says_that_a_folder_pools_sequences(bids, tmp_path):
     text = ugac.inspect(tmp_path / "bids")
-    assert "pools several sequences (3 T1w, 2 T2w)" in text
+    assert "mixes several sequences (3 T1w, 2 T2w)" in text
     remedy = ugac.inspect(text.rpartition("such as '")[2].partition("'")[0])
     assert "3 image(s)" in remedy
     assert "pools" not in remedy
@@ -120,7 +120,7 @@ def test_several_inputs_are_the_channels_of_one_domain(bids, tmp_path, run):
     both = f"{bids[0]} + {bids[1]}"
     source = source_in(tmp_path / both)
     assert (len(source.files), source.name) == (2, "T1w+T2w")
-    assert "Left out 1 that lack an input" in source.note
+    assert "Left out 1 image(s) that lack an input" in source.note
     image = read_source(source, source.files[1])
     shown = ~whole(image.no_data)[..., 0]
     assert np.abs(np.diff(whole(image.pixels), axis=3))[shown].mean() < 10

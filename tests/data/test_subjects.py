@@ -47,7 +47,7 @@ def test_subjects_are_told_from_paths(name, groups, each, depth, count):
 
 def test_dicom_patients_count_without_showing_their_ids():
     found = subjects("abcd", patients=["secret", "secret", "other", "other"])
-    assert str(found) == "2 subjects (a, c), told by DICOM's patient ID"
+    assert str(found) == "2 subjects (a, c), identified by DICOM patient ID"
     assert subjects("abcd", patients=["one"] * 4).count == 1
     assert subjects(["a/1", "b/1", "c/1"], patients=["anonymous"] * 3).count == 3
 

@@ -166,7 +166,7 @@ def test_two_patients_with_one_name_are_both_kept(tmp_path, out, capsys):
     model = identity_translator(Domain(channels=1, dtype="int16", low=0, high=2200))
     for name in ("p1", "p2", "p2"):
         ugac.translate(model, patient(tmp_path / name / "T1.dcm", name), out=out, quiet=True)
-    assert "T1.dcm is now called p2/T1.dcm" in capsys.readouterr().err
+    assert "T1.dcm is written as p2/T1.dcm" in capsys.readouterr().err
     with pytest.raises(UgacError, match="another patient's"):
         ugac.translate(model, patient(tmp_path / "p1/T1.dcm", "p3"), out=out)
     made = {source: out / each.output for source, each in translations_in(out).items()}
@@ -216,7 +216,7 @@ def test_a_summary_may_be_saved_again(tmp_path, encoding, delimiter, earlier_rel
     resave(out, ["note", *EARLIER_COLUMNS[::-1]], encoding, delimiter, "good")
     if earlier_release:
         shutil.rmtree(out / ".ugac-translate")
-    with pytest.raises(UgacError, match="the other way"):
+    with pytest.raises(UgacError, match="the other direction"):
         ugac.translate(scaler(1), folder, out=out, reverse=True)
     ugac.translate(scaler(1), folder, out=out)
     assert [(row["file"], row["note"], row["model"]) for row in rows(out)] == [

@@ -143,5 +143,5 @@ def test_one_direction_does_not_overwrite_the_other(tmp_path, out):
     translator, folder = random_translator(), fill(tmp_path / "in", 1)
     ugac.translate(translator, folder, out=out, reverse=True)
     assert summary(out)[0]["direction"] == "b_to_a"
-    with pytest.raises(UgacError, match="the other way"):
+    with pytest.raises(UgacError, match="the other direction"):
         ugac.translate(translator, folder, out=out)

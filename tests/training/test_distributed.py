@@ -98,7 +98,7 @@ def test_two_processes_keep_equal_weights_on_different_samples(run, spied):
     with start("--minutes", 0.05, "--set=loss.mapping=reversed") as process:
         said = process.communicate()[1]
     assert process.returncode == 0, said
-    assert said.count("steps of 8 windows") == said.count("2 processes") == 1
+    assert said.count("steps with batches of 8 crops") == said.count("2 processes") == 1
     first, second = notes(0), notes(1)
     assert [note["weights"] for note in first] == [note["weights"] for note in second]
     assert len({note["weights"] for note in first}) > len(first) / 2
@@ -133,7 +133,7 @@ def test_two_processes_resume_the_run_of_one(data, run, spied, at_step):
         train_tiny(data, out=run, steps=20)
     with start("--steps", 20) as process:
         said = process.communicate()[1]
-    assert (process.returncode, "20 steps of 4 windows" in said) == (0, True)
+    assert (process.returncode, "20 steps with batches of 4 crops" in said) == (0, True)
     assert [note["step"] for note in notes(1)[1:]] == list(range(10, 20))
     assert [note["weights"] for note in notes(0)] == [note["weights"] for note in notes(1)]
 

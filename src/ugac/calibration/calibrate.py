@@ -89,12 +89,13 @@ def calibrate(
     if shortfall := too_few(len(subjects), len(eval_set.pairs), coverage):
         factors = tuple(map(sigma_factor, samples.values()))
         record = record.model_copy(update={"coverage": None, "sigma_factors": factors})
-        display.warn(f"σ is only rescaled: there are no intervals, and no promise. {shortfall}")
+        display.warn(f"σ is only rescaled, so there are no intervals. {shortfall}")
     else:
         error_models = {name: fit_error_model(own, coverage) for name, own in samples.items()}
         display.say(
-            f"Calibrated on {len(subjects)} subjects, for {100 * coverage:g}% coverage. With the "
-            f"margin for their number, expect {needed_coverage(coverage, len(subjects)):.0%}."
+            f"Calibrated on {len(subjects)} subjects, for {100 * coverage:g}% coverage. The "
+            "intervals include a safety margin for this number of subjects, so expect them to "
+            f"cover about {needed_coverage(coverage, len(subjects)):.0%}."
         )
     images = [*(case.input for case in eval_set.pairs), *eval_set.targets]
     used = torch.cat([image.fingerprints for image in images])

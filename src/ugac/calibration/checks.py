@@ -66,7 +66,10 @@ def require_aligned(eval_set: EvalSet) -> None:
 def require_unseen(eval_set: EvalSet, model: Model, display: Display) -> None:
     known = model.fingerprints.get("training")
     if known is None:
-        display.warn("This model keeps no record of its training images. Use none here.")
+        display.warn(
+            "This model keeps no record of its training images. Make sure that none of these "
+            "pairs is among them."
+        )
     if seen := eval_set.seen_files(known):
         raise UgacError(
             f"the model was trained on {len(seen)} of these pairs, such as {seen[0]}, so their "
@@ -83,9 +86,9 @@ def require_familiar(eval_set: EvalSet, model: Model) -> None:
         values = (detector.unfamiliarity(image.for_network()) for image in side)
         if (share := fmean(bool(is_flagged(value)) for value in values)) > 0.5:
             raise UgacError(
-                f"{source.folder}: {share:.0%} of its images are unlike those that the model was "
-                "trained on in its place. Check the folders' order and units. To calibrate for "
-                "just such images, as from another scanner, pass --unchecked."
+                f"{source.folder}: {share:.0%} of its images are unlike the training images of "
+                "that domain. Check the folders' order and units. To calibrate for such images "
+                "on purpose, such as another scanner's, pass --unchecked."
             )
 
 
@@ -97,10 +100,10 @@ def report_errors(samples: Mapping[str, Sample], direction: Direction, display: 
     usual, way = median(errors.values()), direction.upper().replace("_TO_", " to ")
     if usual < _ROUNDING_ERROR:
         raise UgacError("the truths equal the model's own translations. Give real images.")
-    display.say(f"From {way}, the usual pair's error is {usual:.1%} of the range (RMS).")
+    display.say(f"From {way}, the median error is {usual:.1%} of the range (RMS).")
     if odd := [name for name, error in errors.items() if error > _OUTLYING * usual]:
         display.warn(
-            f"{len(odd)} pair(s) err over twice as much, and widen all intervals: "
+            f"{len(odd)} subject(s) have over twice the median error, which widens all intervals: "
             f"{', '.join(odd[:5])}. Check that they are aligned."
         )
 
@@ -132,7 +135,7 @@ def too_few(subjects: int, pairs: int, coverage: float) -> str | None:
     if subjects >= _MIN_TO_FIT:
         remedies.append(f"ask for --coverage {int(100 * (1 - 1 / subjects)) / 100}")
     if pairs >= needed:
-        remedies.append("tell them apart with --subject if they are more")
+        remedies.append("pass --subject if the subjects were miscounted")
     return (
         f"A coverage of {100 * coverage:g}% needs at least {needed} subjects, and {2 * needed} "
         f"for useful intervals, but there {'is' if subjects == 1 else 'are'} {subjects}. "

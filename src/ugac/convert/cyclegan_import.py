@@ -54,7 +54,9 @@ def import_model(
     found = [_generator(path, running_statistics) for path in paths]
     (architecture, channels, _), (other, other_channels, _) = found[0], found[-1]
     if back is not None and (other, other_channels) != (architecture, channels[::-1]):
-        raise UgacError(f"{back}: is not the way back of {file}. Give two files of one run.")
+        raise UgacError(
+            f"{back}: is not the reverse generator of {file}. Give two files of one run."
+        )
     a, b = (Domain(channels=count, dtype="uint8", low=0, high=255) for count in channels)
     generators = {name: net for name, (*_, net) in zip(DIRECTIONS, found, strict=False)}
     card = ModelCard(
@@ -70,7 +72,10 @@ def import_model(
     translator = Translator(Model(card, generators), device)
     display.say(f"Found {architecture}, from {a.channels} to {b.channels} channel(s).")
     if architecture.norm == "affine":
-        display.say("Batch norm goes by each image, as in test.py. For its --eval, pass --eval.")
+        display.say(
+            "Batch norm uses each image's own statistics, as in test.py. To use the running "
+            "ones, pass --eval."
+        )
     if out is not None:
         translator.save(out)
         display.say(f"Wrote {out}. It works at each input's own size; nothing is resized.")

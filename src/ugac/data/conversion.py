@@ -127,8 +127,8 @@ def _require_kind(image: Image, values: Pixels, domain: Domain) -> None:
     depth_mm = slices * image.grid.spacing_mm[0] if image.grid else np.inf
     if slices == 1 or depth_mm < _MIN_DEPTH * (domain.depth_mm or 0):
         raise UgacError(
-            f"holds {slices} slice(s), which do not tell their scan's gain as the whole training "
-            "volumes did. Give the whole series, or train on scans of this extent."
+            f"holds only {slices} slice(s), too few to normalize its intensity as the training "
+            "volumes were. Give the whole series, or train on scans this thin."
         )
 
 

@@ -44,12 +44,12 @@ def pooled_sequences(source: Source, files: AllStats) -> str | None:
         ending = f"*{kinds[0]}{suffix_of(example)}"
         found = some_of([f"{counts[kind]} {kind}" for kind in kinds])
         return (
-            f"pools several sequences ({found}), which would be learned as one domain. "
-            f"Pick one with a pattern, such as '{source.folder / '**' / ending}'."
+            f"mixes several sequences ({found}), which would be learned as one domain. Pick one "
+            f"with a pattern, such as '{source.folder / '**' / ending}'."
         )
     modalities = sorted({stats.modality for stats in scans.values() if stats.modality})
     if len(modalities) > 1:
-        return f"pools {' and '.join(modalities)}. Pick one with a pattern or a list of paths."
+        return f"mixes {' and '.join(modalities)}. Pick one with a pattern or a list of paths."
     return None
 
 

@@ -190,7 +190,7 @@ def source_in(given: Path, without_splits: bool = False) -> Source:
         )
     notes = [each.note for each in (first, *others)]
     if lone := [path for path in first.files if path not in further]:
-        notes.append(f"Left out {len(lone)} that lack an input, such as {lone[0]}.")
+        notes.append(f"Left out {len(lone)} image(s) that lack an input, such as {lone[0]}.")
     return Source(
         first.folder,
         list(further),

@@ -47,9 +47,9 @@ def require_cut(grid: Grid | None, shape: tuple[int, ...], domain: Domain) -> No
     if grid and plane and not can_cut(grid, shape, plane, max(domain.spacing_mm or [0])):
         own = "one {} slice" if shape[0] == 1 else "{} slices that lie {:.3g} mm apart"
         raise UgacError(
-            f"has {own.format(grid.plane, grid.spacing_mm[0])}, from which its domain's {plane} "
-            f"ones cannot be cut. Give {plane} or isotropic scans, or train on every plane with "
-            "--set data.plane=any."
+            f"has {own.format(grid.plane, grid.spacing_mm[0])}, which cannot be resliced into the "
+            f"{plane} plane of its domain. Give {plane} or isotropic scans, or train on every "
+            "plane with --set data.plane=any."
         )
 
 

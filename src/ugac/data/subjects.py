@@ -36,7 +36,8 @@ class Subjects:
 def some_of(names: Sequence[str]) -> str:
     """List the first few distinct names."""
     distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:_MAX_NAMED]) + (", ..." if len(distinct) > _MAX_NAMED else "")
+    rest = len(distinct) - _MAX_NAMED
+    return ", ".join(distinct[:_MAX_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def find_subjects(
@@ -81,7 +82,7 @@ def _by_pattern(source: Source, files: AllStats, pattern: str) -> Subjects:
                 r"expression that every relative path matches, such as '^[^/]+' for its top folder."
             )
         found[path] = subject
-    return Subjects(found, f"told by the pattern {pattern}")
+    return Subjects(found, f"identified by the pattern {pattern}")
 
 
 def _patient_names(sides: Sequence[tuple[Source, AllStats]]) -> dict[str | None, str]:
@@ -107,7 +108,7 @@ def _by_header(
     if len(set(ids)) == 1 and (source.series or any("/" in name for name in names.values())):
         return None
     found = {path: patients[stats.subject] for path, stats in files.items()}
-    return Subjects(found, "told by DICOM's patient ID")
+    return Subjects(found, "identified by DICOM patient ID")
 
 
 def _by_path(source: Source, files: AllStats) -> Subjects:
@@ -115,7 +116,7 @@ def _by_path(source: Source, files: AllStats) -> Subjects:
     names = _names(source, files)
     labels = {path: match[0] for path, name in names.items() if (match := LABEL.search(name))}
     if len(labels) == len(names):
-        return Subjects(labels, "told by their labels")
+        return Subjects(labels, "identified by the labels in their paths")
     if len(names) == 1:
         return Subjects({p: name.partition("/")[0] for p, name in names.items()}, "in one file")
     volumes = all(stats.shape[0] > 1 for stats in files.values())
@@ -128,7 +129,7 @@ def _by_path(source: Source, files: AllStats) -> Subjects:
             names = starts
             break
     grouped = len(set(names.values())) < len(names)
-    return Subjects(names, "told by the start of their paths" if grouped else EACH_FILE)
+    return Subjects(names, "identified by the start of their paths" if grouped else EACH_FILE)
 
 
 def _field_ends(name: str) -> list[int]:

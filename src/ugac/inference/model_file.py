@@ -83,7 +83,7 @@ class ModelCard(Settings):
         if self.calibration and self.calibration.coverage is None:
             warnings.append(
                 f"σ was only rescaled, on {plural(self.calibration.subjects, 'subject')}: there "
-                "are no intervals, and no promise of how much it covers."
+                "are no intervals, and no guaranteed coverage."
             )
         return warnings
 

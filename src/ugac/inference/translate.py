@@ -101,7 +101,7 @@ def translate_jobs(
         if results:
             results.note(outcome)
 
-    with unwinding("Run the same command to go on."), ExitStack() as stack:
+    with unwinding("Run the same command to resume."), ExitStack() as stack:
         tasks = ranks.run_on_rank0(prepare)
         translator.show_warnings(display)
         shares = ranks.all_gather(worker.run(tasks[ranks.rank :: ranks.size], note, display))
@@ -136,13 +136,15 @@ def _tasks(
             "Give the calibrated model, or choose another --out."
         )
     if any(outcome.direction == DIRECTIONS[not reverse] for outcome in outcomes):
-        raise UgacError(f"{folder}: holds translations the other way. Choose another --out.")
+        raise UgacError(
+            f"{folder}: holds translations in the other direction. Choose another --out."
+        )
     target = translator.domains(reverse=reverse)[1].name
     placed = place_jobs(jobs, entries, folder, target)
     if moved := [(a.name, b.name) for a, b in zip(jobs, placed, strict=True) if a.name != b.name]:
         display.warn(
-            f"{folder} has other sources' results under the names of "
-            f"{plural(len(moved), 'input')}. Those stay, and {moved[0][0]} is now called "
+            f"{folder} already holds other files' results under the names of "
+            f"{plural(len(moved), 'input')}. Those are kept, and {moved[0][0]} is written as "
             f"{moved[0][1]}. {SUMMARY} names each source."
         )
     results.expect(job.name.as_posix() for job in placed)

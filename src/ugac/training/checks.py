@@ -23,7 +23,7 @@ from ugac.nets.generator import Generator
 CONSTANT = "returns nearly the same image whatever its input."
 COPY = "copies its input, though the two domains differ."
 TONE_CURVE = "applies one tone curve everywhere, though the domains differ by more than that."
-DISAGREES = "gives some tissue a contrast that similar places of the other domain do not have."
+DISAGREES = "gives some tissue another contrast than it has in the real images."
 UNLIKE = "gives output that does not look like the other domain."
 
 _VIEWS = 128

@@ -124,13 +124,15 @@ def train(
         )
 
     translator.show_warnings(display)
+    if translator.card.faults:
+        display.say("If the samples look wrong, train longer or add --pairs. See docs/guide.md.")
     return translator
 
 
 def _describe_run(trainer: Trainer, steps: int, display: Display) -> None:
     config, data = trainer.config, trainer.config.data
     display.say(
-        f"Training {config.method}: preset {config.preset}, size {config.size}, {steps} "
-        f"steps of {data.batch} windows of {data.crop}×{data.crop}, seed {config.seed} "
+        f"Training {config.method}: preset {config.preset}, size {config.size}, {steps} steps "
+        f"with batches of {data.batch} crops of {data.crop}×{data.crop}, seed {config.seed} "
         f"({trainer.mode})."
     )

@@ -81,15 +81,15 @@ _NETWORKS = {
 }
 _EXPLANATIONS: dict[Mapping, str] = {
     "same": "The domains show the same contrast, so the model learns only noise and sharpness.",
-    "structure": "Edges and place tell what corresponds, so patches are matched by those.",
+    "structure": "The domains show the same shapes, so patches are matched by edges and position.",
     "kept": "Bright structures of one domain look bright in the other.",
     "reversed": "Bright structures of one domain look dark in the other.",
 }
 
 _MAPPING_IN_DOUBT = (
-    "The data hardly tells whether bright structures stay bright or turn dark, so they may be "
-    "swapped. If the run's samples show that, train with --pairs, or --set loss.mapping=kept or "
-    "reversed."
+    "It is unclear from the images whether bright structures stay bright or turn dark, so they "
+    "may be swapped. If the run's samples show that, train with --pairs, or --set "
+    "loss.mapping=kept or reversed."
 )
 
 
@@ -234,10 +234,12 @@ class UgacPlus(BidirectionalMethod):
         total = total if by_structure else min(total, _MIN_ROUND_STEPS)
         rounds = min(max(total // _MIN_ROUND_STEPS, 1), _ROUNDS)
         steps, made = total // rounds, None
-        with given.display.bar("Matching and fitting tone curves", 2 * rounds * steps) as advance:
+        with given.display.bar(
+            "Matching patches between the domains", 2 * rounds * steps
+        ) as advance:
             for done in range(rounds):
                 given.display.milestone(
-                    f"Matching and fitting tone curves, round {done + 1} of {rounds}."
+                    f"Matching patches between the domains, round {done + 1} of {rounds}."
                 )
                 if done:
                     made = (
