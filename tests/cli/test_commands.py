@@ -82,7 +82,7 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(data, run, arguments, cause)
 @pytest.mark.parametrize("encoding", ["cp1252", "latin-1"])
 def test_help_spells_out_what_the_encoding_lacks(encoding):
     environment = os.environ | {"PYTHONIOENCODING": encoding}
-    assert "Fit sigma to" in run_command("--help", env=environment, encoding=encoding).stdout
+    assert "Fit sigma and" in run_command("--help", env=environment, encoding=encoding).stdout
 
 
 def test_world_size_without_torchrun_gets_one_line(tmp_path, monkeypatch):

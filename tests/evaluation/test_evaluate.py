@@ -146,7 +146,7 @@ def test_a_cheating_model_is_named_beside_both_trivial_answers(
     metrics = evaluate(change, tmp_path / "a", tmp_path / "b", paired=paired, damage="blur")
     faults = [line for line in headlines(metrics) if re.search("copies|constant|shifted", line)]
     assert faults == headlines(metrics)[:1] == [said]
-    assert "Its robustness means little until it translates." in headlines(metrics)
+    assert "Its robustness means little while its translations are poor." in headlines(metrics)
     assert re.search(f"{said}.*ugac-plus.*copied input.*mean image", Page(tmp_path / "out").text)
 
 
@@ -257,7 +257,7 @@ def test_neither_mixed_sizes_nor_a_limit_weaken_the_mean_image(tmp_path, evaluat
 def test_a_few_images_earn_no_confident_verdict(task, evaluate):
     metrics = evaluate(invert_left, *task, limit=3)
     assert {finding["tone"] for finding in metrics["verdict"]} == {"caution"}
-    assert headlines(metrics)[-1] == "That rests on only 3 subjects."
+    assert headlines(metrics)[-1] == "These results rest on only 3 subjects."
 
 
 def test_folders_in_the_wrong_order_are_noticed(tmp_path, evaluate):

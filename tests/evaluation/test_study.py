@@ -149,7 +149,7 @@ def test_subjects_get_a_row_each_and_set_the_interval(tmp_path, write_pairs, eva
     assert evaluate(invert_left, subject=r"__(\d+)")["data"]["subjects"] == 12
     assert (
         headlines(evaluate(invert_left, subject="__"))[0]
-        == "The model is ahead, but one subject proves no lead."
+        == "The model scores higher, but one subject is too few to be sure."
     )
 
 
@@ -308,7 +308,10 @@ def test_a_stopped_evaluation_leaves_all_of_the_old_one(
 def test_a_flag_that_misses_the_other_domain_is_reported(
     tmp_path, data, run, write_pairs, evaluate
 ):
-    model, missed = trained_model(data, out=run), "The flag fails to notice the other domain."
+    model, missed = (
+        trained_model(data, out=run),
+        "The out-of-distribution flag misses the other domain.",
+    )
     write_pairs(lambda image: 255.0 - image)
     assert missed in headlines(evaluate(model))
     write_pairs(lambda image: image / 4)

@@ -50,7 +50,7 @@ def test_what_files_hold_is_named(tmp_path):
     tifffile.imwrite(tmp_path / "slide.tif", blobs(0, channels=3), **scale)
     for name, expected in {
         "masks": "Holds labels",
-        "clear": "No data in parts of 2",
+        "clear": "No data 2 image(s) have transparent",
         "offset": "Holds CT, as HU + 1024",
         "slide.tif": "Pixels 0.25×0.25 µm",
     }.items():

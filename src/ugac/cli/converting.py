@@ -25,7 +25,10 @@ def import_model(
         Path | None, typer.Option(metavar="FILE.pth", help="The generator from B to A.")
     ] = None,
     running_statistics: Annotated[
-        bool, typer.Option("--eval", help="Have batch norm use its running statistics.")
+        bool,
+        typer.Option(
+            "--eval", help=("Use batch norm's running statistics, as test.py --eval does.")
+        ),
     ] = False,
     quiet: Quiet = False,
 ) -> None:
@@ -49,6 +52,6 @@ def export(
     passes: Passes = None,
     quiet: Quiet = False,
 ) -> None:
-    """Write one direction as ONNX, with its scaling and σ, for any size."""
+    """Export one direction of a model to ONNX. The file includes the scaling and σ."""
     with plain_errors():
         ugac.export(model, out=out, reverse=reverse, passes=passes, quiet=quiet)

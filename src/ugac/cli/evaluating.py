@@ -19,6 +19,7 @@ from ugac.cli.options import (
     Reverse,
     Size,
     Steps,
+    Subject,
     Swap,
     assignment,
     plain_errors,
@@ -31,31 +32,30 @@ Paired = Annotated[
     bool | None,
     typer.Option(
         "--paired/--unpaired",
-        help="Whether files of one name are aligned pairs. Default: told from their edges.",
+        help=(
+            "Whether files with the same name are aligned pairs. Default: checked by comparing "
+            "their edges."
+        ),
     ),
 ]
 Palette = Annotated[
     str | None,
     typer.Option(
         metavar="facades|cityscapes|maps|FILE",
-        help="The colours of the label images, for Acc.SEGM, IoU.SEGM and IoU.P2P.",
+        help="The class colours of the label images. Adds segmentation scores.",
     ),
 ]
 Realism = Annotated[
     bool | None,
     typer.Option(
         "--realism/--no-realism",
-        help="Distances in DINOv2's features. Default: without pairs, if the extra is installed.",
+        help=(
+            "Measure realism in DINOv2's features. Default: only without pairs, and if "
+            "ugac[realism] is installed."
+        ),
     ),
 ]
 Clip = Annotated[bool, typer.Option("--clip", help="Clip damaged input to the images' range.")]
-Subject = Annotated[
-    str | None,
-    typer.Option(
-        metavar="PATTERN",
-        help="A regular expression that finds the subject in a file's relative path.",
-    ),
-]
 Limit = Annotated[int | None, typer.Option(metavar="N", help="Score at most N files.")]
 
 
@@ -76,23 +76,35 @@ def evaluate(
         ),
     ],
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Gets report.html, metrics.json and two tables.")
+        Path, typer.Option(metavar="DIR", help="The folder for report.html and metrics.json.")
     ],
     b: Annotated[
-        Path | None, typer.Argument(metavar="[B]", help="Held-out images of domain B.")
+        Path | None, typer.Argument(metavar="B", help="Held-out images of domain B.")
     ] = None,
     compare: Annotated[
         list[Path] | None,
-        typer.Option(metavar="MODEL", help="Another to score beside it. May be repeated."),
+        typer.Option(
+            metavar="MODEL", help=("Another model or output folder to score. May be repeated.")
+        ),
     ] = None,
     reverse: Reverse = False,
     damage: Annotated[
-        str, typer.Option(metavar="none|paper|all|KIND,KIND", help="What to try on the input.")
+        str,
+        typer.Option(
+            metavar="none|paper|all|KIND,KIND",
+            help=(
+                "The kinds of damage to apply to the input, such as gaussian,blur. none is fastest."
+            ),
+        ),
     ] = "all",
     mask: Annotated[
         Path | None,
         typer.Option(
-            metavar="MASKS", help="Score where these are not zero: one each, or one file."
+            metavar="MASKS",
+            help=(
+                "Score only where a mask is not zero. Give a folder with a mask for each input, "
+                "or one file for all."
+            ),
         ),
     ] = None,
     subject: Subject = None,
@@ -102,18 +114,21 @@ def evaluate(
         Path | None,
         typer.Option(
             metavar="DATASET",
-            help="Pairs for IoU.P2P's scorer to train on. Default: the scored pairs.",
+            help=(
+                "Pairs to train the segmentation network for --palette on. Default: the scored "
+                "pairs."
+            ),
         ),
     ] = None,
     realism: Realism = None,
     clip: Clip = False,
     limit: Limit = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Of the damage.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="The random seed of the damage.")] = 0,
     passes: Passes = None,
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
-    """Report a model's accuracy, and how it survives damaged input."""
+    """Report a model's accuracy, robustness and uncertainty."""
     with plain_errors(), _verdict_despite_errors():
         metrics = ugac.evaluate(
             model,
@@ -143,20 +158,38 @@ def evaluate(
 def benchmark(
     dataset: Annotated[
         Path,
-        typer.Argument(metavar="DATASET", help="As for train, with a test or val split to score."),
+        typer.Argument(
+            metavar="DATASET",
+            help=("A data set's folder, as for train, with a test or val split to score."),
+        ),
     ],
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Gets report.html, results.csv, figures and runs.")
+        Path,
+        typer.Option(
+            metavar="DIR", help=("The folder for report.html, results.csv, figures and runs.")
+        ),
     ],
     methods: Annotated[
-        str | None, typer.Option(metavar="NAME,NAME", help=f"Default: {METHOD_NAMES}.")
+        str | None,
+        typer.Option(
+            metavar="NAME,NAME",
+            help=(
+                "The methods to compare. NAME@LABEL adds a variant with its own --set values. "
+                f"Default: {METHOD_NAMES}."
+            ),
+        ),
     ] = None,
-    seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each method.")] = 1,
+    seeds: Annotated[
+        int, typer.Option(metavar="N", help=("How many seeds to train each method with."))
+    ] = 1,
     search: Annotated[
         int,
         typer.Option(
             metavar="N",
-            help="Loss weightings that each baseline tries first, each for a sixth of a run.",
+            help=(
+                "Let each baseline try up to N sets of loss weights first, each for a sixth of a "
+                "run."
+            ),
         ),
     ] = 0,
     preset: Preset = None,
@@ -187,7 +220,7 @@ def benchmark(
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
-    """Train and compare methods, as the paper does. The same command resumes."""
+    """Train and compare methods, as the paper does. Repeat the command to resume."""
     with plain_errors(), _verdict_despite_errors():
         metrics = ugac.benchmark(
             dataset,
@@ -225,30 +258,42 @@ def _verdict_despite_errors() -> Iterator[None]:
 
 def _print_verdict(metrics: Mapping[str, Any]) -> None:
     for finding in metrics["verdict"]:
-        typer.echo(f"{finding['headline']} {finding['detail']}")
+        typer.echo(f"{finding['headline']}\n  {finding['detail']}")
 
 
 @app.command(epilog="Example: ugac calibrate run pairs_t1/ pairs_t2/ --out calibrated.safetensors")
 def calibrate(
     model: Model,
-    a: Annotated[Path, typer.Argument(metavar="PA", help="Images of A that it never saw.")],
-    b: Annotated[Path, typer.Argument(metavar="PB", help="Their aligned truths, by name.")],
+    a: Annotated[
+        Path,
+        typer.Argument(metavar="PA", help=("Images of domain A that were not used in training.")),
+    ],
+    b: Annotated[
+        Path,
+        typer.Argument(metavar="PB", help=("The aligned images of domain B, with matching names.")),
+    ],
     out: Annotated[Path, typer.Option(metavar="NEW_MODEL", help="The model file to write.")],
     coverage: Annotated[
-        float, typer.Option(metavar="SHARE", help="Of pixels within their intervals.")
+        float,
+        typer.Option(
+            metavar="SHARE", help=("The share of pixels whose interval should hold the true value.")
+        ),
     ] = 0.9,
     subject: Subject = None,
     passes: Passes = None,
     unchecked: Annotated[
         bool,
         typer.Option(
-            "--unchecked", help="Take pairs that look unaligned, or unlike the training images."
+            "--unchecked", help="Accept pairs that look misaligned, or unlike the training images."
         ),
     ] = False,
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
-    """Fit σ to the true error, and set intervals. 90% takes 10 subjects, and better 20."""
+    """Fit σ and prediction intervals on aligned pairs.
+
+    Intervals of 90% need pairs of at least 10 subjects, and are much tighter with 20.
+    """
     with plain_errors():
         ugac.calibrate(
             model,

@@ -18,27 +18,51 @@ METHOD_NAMES = (
 Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A model file, a run folder, or hf://owner/name.")
 ]
-Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where to run.")]
+Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="The device to compute on.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress, only warnings.")]
 Reverse = Annotated[bool, typer.Option("--reverse", help="Translate from B to A.")]
 Passes = Annotated[
     int | None,
-    typer.Option(metavar="N", help="Views or dropout passes behind σ. Default: by the model."),
+    typer.Option(
+        metavar="N",
+        help=("Test-time augmentation or dropout passes for σ. Default: the model's own."),
+    ),
+]
+Subject = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PATTERN",
+        help="A regular expression that finds the subject (patient or slide) in a file's "
+        "relative path. Default: guessed from names and DICOM headers.",
+    ),
 ]
 Swap = Annotated[bool, typer.Option("--swap", help="Exchange the domains A and B.")]
 Preset = Annotated[
     str | None,
-    typer.Option(metavar="scan|photo|paper", help="Default: photo for colour, else scan."),
+    typer.Option(
+        metavar="scan|photo|paper",
+        help=("The set of defaults. Default: photo for colour images, else scan."),
+    ),
 ]
 Size = Annotated[
-    str | None, typer.Option(metavar="small|full", help="Default: small on a CPU, else full.")
+    str | None,
+    typer.Option(
+        metavar="small|full", help=("The networks' size. Default: full on a CUDA GPU, else small.")
+    ),
 ]
 Steps = Annotated[
     int | None,
-    typer.Option(metavar="N", help="A run's length in steps. Default: 15 minutes on a CPU."),
+    typer.Option(metavar="N", help="A run's length in steps, in place of --minutes."),
 ]
 Minutes = Annotated[
-    float | None, typer.Option(metavar="M", help="A run's length in minutes, start-up included.")
+    float | None,
+    typer.Option(
+        metavar="M",
+        help=(
+            "A run's length in minutes, with start-up. Default: 15 on a CPU; on a CUDA GPU, the "
+            "length follows from the data."
+        ),
+    ),
 ]
 
 

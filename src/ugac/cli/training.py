@@ -14,6 +14,7 @@ from ugac.cli.options import (
     Quiet,
     Size,
     Steps,
+    Subject,
     Swap,
     assignment,
     plain_errors,
@@ -21,19 +22,16 @@ from ugac.cli.options import (
 
 app = typer.Typer()
 
-Subject = Annotated[
-    str | None,
-    typer.Option(
-        metavar="PATTERN",
-        help="A regular expression that finds the subject in a path. Default: told from names.",
-    ),
-]
-
 
 @app.command(epilog="Example: ugac demo --out ugac-demo")
 def demo(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Folder to write.")] = Path("ugac-demo"),
-    steps: Annotated[int | None, typer.Option(metavar="N", help="Train shorter or longer.")] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help=("The folder to write to."))] = Path(
+        "ugac-demo"
+    ),
+    steps: Annotated[
+        int | None,
+        typer.Option(metavar="N", help=("Train for this many steps, not for a fixed time.")),
+    ] = None,
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
@@ -53,20 +51,27 @@ def train(
             "in train/.",
         ),
     ],
-    out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")],
-    b: Annotated[Path | None, typer.Argument(metavar="[B]", help="Domain B's images.")] = None,
+    out: Annotated[
+        Path, typer.Option(metavar="RUN", help=("The folder for the model, its log and samples."))
+    ],
+    b: Annotated[Path | None, typer.Argument(metavar="B", help="Domain B's images.")] = None,
     method: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"{METHOD_NAMES}. Default: the first.")
+        str | None, typer.Option(metavar="NAME", help=f"One of {METHOD_NAMES}. Default: ugac-plus.")
     ] = None,
     preset: Preset = None,
     size: Size = None,
     steps: Steps = None,
     minutes: Minutes = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: 0.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help=("The random seed. Default: 0."))
+    ] = None,
     device: Device = "auto",
     pairs: Annotated[
         tuple[Path, Path] | None,
-        typer.Option(metavar="PA PB", help="Aligned pairs, matched by name or subject."),
+        typer.Option(
+            metavar="PA PB",
+            help=("Two folders of aligned pairs to train on too. Files match by name or subject."),
+        ),
     ] = None,
     subject: Subject = None,
     init: Annotated[
@@ -74,15 +79,22 @@ def train(
     ] = None,
     swap: Swap = False,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE.yaml", help="Settings, as in a run's config.yaml.")
+        Path | None,
+        typer.Option(
+            metavar="FILE.yaml", help=("A file of settings, such as a run's config.yaml.")
+        ),
     ] = None,
     assignments: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="One setting, such as data.batch=8."),
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help=("A setting from docs/settings.md, such as data.batch=8. May be repeated."),
+        ),
     ] = None,
     quiet: Quiet = False,
 ) -> None:
-    """Train on unpaired images. The same command resumes."""
+    """Train a model on unpaired images. Repeat the command to resume."""
     with plain_errors():
         ugac.train(
             a,
@@ -117,6 +129,6 @@ def inspect(
     subject: Subject = None,
     quiet: Quiet = False,
 ) -> None:
-    """Show what ugac finds in a path, what it skips, and how it would scale it."""
+    """Show how images or a model are read. That includes skipped files, and the scaling."""
     with plain_errors():
         typer.echo(ugac.inspect(path, subject=subject, quiet=quiet))

@@ -27,23 +27,31 @@ def translate(
             metavar="INPUT...", help="Images, folders, quoted patterns or .txt files of paths."
         ),
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets images/, sigma/, summary.csv.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help=("The folder for images/, sigma/ and summary.csv."))
+    ],
     reverse: Reverse = False,
     level: Annotated[
-        int, typer.Option(metavar="N", min=0, help="Of a slide's pyramid; 0 is the finest.")
+        int,
+        typer.Option(
+            metavar="N", min=0, help=("The pyramid level of slides; 0 is full resolution.")
+        ),
     ] = 0,
     passes: Passes = None,
     precision: Annotated[
         str,
         typer.Option(
             metavar="float32|bfloat16",
-            help="bfloat16 is faster where the hardware has it, and good for 8 bits.",
+            help=(
+                "bfloat16 is faster on hardware that supports it, and precise enough for 8-bit "
+                "output."
+            ),
         ),
     ] = "float32",
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
-    """Translate images, each with a map of its uncertainty. The same command resumes."""
+    """Translate images, each with a map of its uncertainty σ. Repeat the command to resume."""
     with plain_errors():
         ugac.translate(
             model,

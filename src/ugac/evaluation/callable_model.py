@@ -24,8 +24,8 @@ def as_translator(function: Function, files: HeldOut) -> Translator:
     """Wrap a function from inputs to targets, with the ranges of their files."""
     if isinstance(function, torch.nn.Module):
         raise UgacError(
-            "a module cannot tell its layout and range. Wrap it in a function that takes an H×W "
-            "or H×W×C NumPy array in the files' units."
+            "an nn.Module does not state its layout and range. Wrap it in a function that takes "
+            "an H×W or H×W×C NumPy array in the files' units."
         )
     domains = []
     for side in (files.inputs, files.targets):

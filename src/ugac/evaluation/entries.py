@@ -106,7 +106,7 @@ def common_domains(entries: Sequence[Entry], files: HeldOut) -> tuple[Domain, Do
         else:
             continue
         raise UgacError(
-            f"{title} cannot stand beside {first}: it works on {cause}. Evaluate it by itself."
+            f"{title} cannot be compared with {first}: it works on {cause}. Evaluate it by itself."
         )
     return domains
 

@@ -287,8 +287,8 @@ class _Builder:
         self.cases = [pairs.get(case, case) for case in lone]
         if pairs and (others := [case.input.name for case in lone if case not in pairs]):
             self.notes.append(
-                f"{len(others)} input(s), such as {others[0]}, have no partner, and count only "
-                "where no truth is needed."
+                f"{len(others)} input(s), such as {others[0]}, have no partner, and are left out "
+                "of the accuracy scores."
             )
 
     def _without_blanks(self, namesakes: dict[Path, Path]) -> tuple[Side, Side]:

@@ -76,7 +76,9 @@ def evaluate(
     require_count("seed", seed, 0, 2**32 - 1)
     require_count("limit", limit, 1, 10**9)
     if scorer_data and not palette:
-        raise UgacError("--scorer-data serves IoU.P2P, which needs --palette. Give that too.")
+        raise UgacError(
+            "--scorer-data is only used for IoU.P2P, which needs --palette. Give that too."
+        )
     folder, display, kinds = as_path(out), Display(quiet), kinds_named(damage)
     others = compare if isinstance(compare, list | tuple) else [compare]
     entries, from_second = open_entries([model, *others], reverse, device, passes)
@@ -160,7 +162,7 @@ def _wrong_order(evaluator: Evaluator, model: Directed) -> list[verdict.Finding]
     if _is_behind_the_simplest(own, trivial):
         return []
     detail = (
-        f"With the folders exchanged, the model reaches {own.primary_score:.1f} dB, and beats "
-        "the copied input and the mean image. Give them in the order that train got them."
+        f"With the folders exchanged, the model reaches {own.primary_score:.1f} dB, and beats the "
+        "copied input and the mean image. Give them in the same order as for train."
     )
     return [verdict.Finding("bad", "The domains seem to be in the wrong order.", detail)]

@@ -105,8 +105,8 @@ def protocol_notes(*evaluators: Evaluator) -> list[str]:
         *(f"Left out: {problem}" for problem in eval_set.problems),
         f"Inputs are {source}; targets are {target}. Scores take those ranges as 0 to 1.",
         "Files are scored whole, on the input's voxels, where input and truth hold data.",
-        "The mean image is that of the real targets at one size, less the input's own truth. The "
-        "matched histogram gives each input the real targets' distribution.",
+        "The mean image is that of the real targets at one size, without the input's own truth. "
+        "The matched histogram gives each input the real targets' distribution.",
     ]
     if eval_set.pairs:
         lines.append(

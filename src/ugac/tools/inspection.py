@@ -93,7 +93,7 @@ def _sources(
         if source.note:
             yield f"  {source.note}"
     if problems:
-        yield f"Unreadable, which stops training:\n{listing(problems, _MAX_PROBLEMS)}"
+        yield f"Unreadable files, which would stop training:\n{listing(problems, _MAX_PROBLEMS)}"
 
 
 def _images(files: AllStats) -> Iterator[str]:
@@ -122,7 +122,10 @@ def _images(files: AllStats) -> Iterator[str]:
         filled, total = sum(len(p.filled) for p in volumes), sum(p.shape[0] for p in volumes)
         yield _row("Slices", f"{filled} of {total} are not empty")
     if masked := sum(stats.lacks_data for stats in all_stats):
-        yield _row("No data", f"in parts of {masked} (transparent, NaN or padding): background")
+        yield _row(
+            "No data",
+            f"{masked} image(s) have transparent, NaN or padded areas, read as background",
+        )
     if warnings := [f"{path}: {text}" for path, p in files.items() for text in p.warnings]:
         yield from (_row("Warning", line) for line in listing(warnings).splitlines())
 
@@ -133,8 +136,8 @@ def _kind(stats: ImageStats) -> str:
             return "CT, clipped from {:g} to {:g} HU".format(*stats.ct.window)
         return f"CT, as HU + {stats.ct.offset}" if stats.ct.offset else "CT"
     if not stats.grey:
-        return "colour" if stats.colour else "measured channels"
-    kinds = {"labels": "labels", "per_image": "MRI, or other magnitudes of arbitrary gain"}
+        return "colour" if stats.colour else "separate channels"
+    kinds = {"labels": "labels", "per_image": "MRI, or another scan without fixed units"}
     return kinds.get(stats.scaling, "grey values")
 
 

@@ -23,4 +23,4 @@ def install_command(extra: str) -> str:
 
 def require(extra: str, purpose: str) -> None:
     if not installed(extra):
-        raise UgacError(f"{purpose} needs an extra. Run: {install_command(extra)}")
+        raise UgacError(f"{purpose} needs optional packages. Run: {install_command(extra)}")

@@ -11,8 +11,8 @@ from ugac.inference.model_file import Model, ModelCard
 from ugac.utils.progress import plural
 
 _MANY_ANSWERS = (
-    "Where an input has many right answers, as a label map has photos, a blur wins on PSNR: "
-    "use --palette or --realism there."
+    "If many outputs would be right, as for photos made from labels, PSNR favours blur. Use "
+    "--palette or --realism in that case."
 )
 _RANKING_LEAD = 0.02
 _MIN_CORRELATION = 0.15
@@ -37,10 +37,10 @@ def qualified(findings: Sequence[Finding], eval_set: EvalSet) -> list[Finding]:
         findings.append(Finding("caution", headline, " ".join(misaligned[:_MAX_NAMED])))
     if count >= MIN_PAIRS:
         return findings
-    detail = "Others could turn it around. If these are more, tell them apart with --subject."
+    detail = "More subjects could change them. If the subjects were miscounted, pass --subject."
     if eval_set.pairs and len(eval_set.files.namesakes) < MIN_PAIRS:
-        detail = "Others could turn it around."
-    few = Finding("caution", f"That rests on only {plural(count, 'subject')}.", detail)
+        detail = "More subjects could change them."
+    few = Finding("caution", f"These results rest on only {plural(count, 'subject')}.", detail)
     return [*(f._replace(tone="caution") if f.tone == "good" else f for f in findings), few]
 
 
@@ -49,7 +49,7 @@ def of_leaks(eval_set: EvalSet, model: Model, name: str) -> list[Finding]:
         Finding(
             "bad",
             f"{name} was {verb} on {len(seen)} of these files, such as {seen[0]}.",
-            f"That flatters {what}. Score it on others.",
+            f"That makes {what} look too good. Evaluate it on other files.",
         )
         for stage, (verb, what) in _FLATTERED.items()
         if (seen := eval_set.seen_files(model.fingerprints.get(stage)))
@@ -67,9 +67,9 @@ def of_uncertainty(report: UncertaintyReport) -> list[Finding]:
         found.append(
             Finding(
                 "caution",
-                "The flag fails to notice the other domain.",
-                f"Given the real targets as input, it notices {share:.0%} of them. So do not "
-                "rely on it to catch a wrong folder or direction.",
+                "The out-of-distribution flag misses the other domain.",
+                f"Given the real targets as input, it flags {share:.0%} of them. Do not rely on "
+                "it to catch a wrong folder or direction.",
             )
         )
     return found
@@ -88,7 +88,8 @@ def _of_sigma(scores: UncertaintyScores) -> Iterator[Finding]:
     yield Finding(
         "good" if better else "caution",
         "σ ranks errors better than brightness." if better else "σ ranks errors poorly.",
-        f"Its rank correlation with the error is {own:.2f}, against brightness's {rival:.2f}.",
+        f"Its rank correlation with the error is {own:.2f}; that of the output's brightness is "
+        f"{rival:.2f}.",
     )
     covered = f"{clean.model.coverage:.0%} of the foreground"
     if noisy:
@@ -97,7 +98,7 @@ def _of_sigma(scores: UncertaintyScores) -> Iterator[Finding]:
         yield Finding(
             "caution",
             "σ is not calibrated.",
-            f"Nothing promises that ±1.645 σ covers 90%. Here it covers {covered}.",
+            f"With the right size, ±1.645 σ would cover about 90%. Here it covers {covered}.",
         )
         return
     each = clean.coverage_by_subject  # the promise is of their mean, which a few tell only roughly
@@ -105,7 +106,7 @@ def _of_sigma(scores: UncertaintyScores) -> Iterator[Finding]:
     yield Finding(
         "good" if holds else "bad",
         f"The {100 * scores.nominal_coverage:g}% intervals {'hold' if holds else 'fall short'}.",
-        f"They cover {covered}. The worst subject gets {min(each):.0%}. They are "
-        f"{clean.model.width:.2f} of the range wide; constant ones would be "
-        f"{clean.constant.width:.2f}.",
+        f"They cover {covered}. The worst subject gets {min(each):.0%}. Their mean width is "
+        f"{clean.model.width:.0%} of the range; intervals of one fixed width would need "
+        f"{clean.constant.width:.0%}.",
     )

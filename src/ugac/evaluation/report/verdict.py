@@ -105,11 +105,13 @@ def _faults(scores: Scores) -> Iterator[Finding]:
     behaviour, paired = scores.behaviour, bool(scores.clean.primary_measure)
     assert behaviour
     if behaviour.copies_input:
-        yardstick = "to the truth" if paired else "the input's own contrast"
+        evidence = (
+            "is far closer to the input than to the truth" if paired else "hardly differs from it"
+        )
         yield Finding(
             "bad",
             "The model copies its input.",
-            f"Its output is far nearer to the input than {yardstick}.",
+            f"Its output {evidence}.",
         )
     if behaviour.constant:
         yield Finding(
@@ -126,7 +128,7 @@ def _faults(scores: Scores) -> Iterator[Finding]:
             f"The output is shifted {joined(parts)}.",
             "The model or the pairs' alignment is at fault."
             if paired
-            else "That is against the input's edges.",
+            else "The shift is measured against the input's edges.",
         )
 
 
@@ -144,7 +146,7 @@ def _accuracy(model: MethodScores, trivial: Sequence[MethodScores]) -> Finding:
         return Finding(
             "caution",
             "Accuracy is unknown without aligned pairs.",
-            "Steady output can still be wrong, so look at the images.",
+            "Stable output can still be wrong, so look at the images.",
         )
     measure, unbeaten = model.primary_measure, _unbeaten(model, trivial)
     detail = _standings([model, *sorted(trivial, key=lambda answer: -answer.primary_score)])
@@ -161,12 +163,14 @@ def _accuracy(model: MethodScores, trivial: Sequence[MethodScores]) -> Finding:
     if behind := [answer for answer in unbeaten if not _is_ahead(model.lead_over(answer))]:
         return Finding("bad", f"The model is no better than {_rivals(behind)}.", detail, measure)
     if unbeaten:
-        return Finding("caution", "The model is ahead, but one subject proves no lead.", detail)
+        return Finding(
+            "caution", "The model scores higher, but one subject is too few to be sure.", detail
+        )
     if measure == "iou_segm":
         rival = max(trivial, key=lambda answer: answer.value("pixel_accuracy") or 0)
         own, other = (c.value("pixel_accuracy") or 0 for c in (model, rival))
         if own <= other:
-            headline = f"The model labels fewer pixels rightly than the {rival.title}."
+            headline = f"The model labels fewer pixels correctly than the {rival.title}."
             return Finding("caution", headline, f"That is {own:.1%} against {other:.1%}. {detail}")
     return Finding("good", "The model beats the trivial answers.", detail)
 
@@ -192,10 +196,15 @@ def _steadiness(model: MethodScores, trivial: Sequence[MethodScores], *, doubtfu
     change = f"Its output changes most under {_name(worst)}, typically by {share:.1%} of the range."
     shown = [Damage(worst, 2)]
     if doubtful:
-        headline = "Its robustness means little until it translates."
+        headline = "Its robustness means little while its translations are poor."
         return Finding("caution", headline, change, damages=shown)
     if not model.primary_measure:
-        return Finding("caution", "Robustness is measured as change alone.", change, damages=shown)
+        return Finding(
+            "caution",
+            "Without pairs, robustness only means that the output changes little.",
+            change,
+            damages=shown,
+        )
 
     def fails(damage: Damage) -> bool:
         return not all(_is_ahead(model.lead_over(answer, [damage])) for answer in trivial)
@@ -218,9 +227,9 @@ def _standings(methods: Sequence[MethodScores]) -> str:
     if name := methods[0].primary_measure:
         measure = MEASURES[name]
         scores = (f"{c.title} {measure.text(c.primary_score)}{measure.unit}" for c in methods)
-        return f"{measure.title} on clean input, where more is better: {', '.join(scores)}."
+        return f"{measure.title} on clean input, where higher is better: {', '.join(scores)}."
     scores = (f"{method.title} {-method.primary_score:.3g}" for method in methods)
-    return f"Distance from real images (KD-DINOv2), where less is better: {', '.join(scores)}."
+    return f"Distance from real images (KD-DINOv2), where lower is better: {', '.join(scores)}."
 
 
 def describe(damage: Damage) -> str:

@@ -26,7 +26,7 @@ _IMAGEJ_SCALE = ("unit", "yunit", "zunit", "spacing", "finterval", "tunit")
 _IMAGEJ_MICRON = r"\u00B5m"  # µm, as ImageJ spells it; tifffile knows the other ways
 _MICRONS_PER_UNIT = {2: 25_400, 3: 10_000, 4: 1000, 5: 1}  # by ResolutionUnit
 _TWO_PLANES = (
-    "has two planes that it does not name, which are read as slices. If they are channels, save "
+    "has two planes on an unnamed axis, which are read as slices. If they are channels, save "
     "them last, or with tifffile's metadata={'axes': 'CYX'}."
 )
 _MAX_SIDE_OF_A_TILE = 4096  # a larger tiled picture is a slide, even without a pyramid
