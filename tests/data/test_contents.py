@@ -226,7 +226,9 @@ def test_an_isotropic_scan_is_cut_like_the_thick_ones_beside_it(axis, plane, eit
     np.testing.assert_allclose(whole(own.pixels), thick.pixels, rtol=1e-6)
     np.testing.assert_allclose(whole(own.back(own.pixels)), isotropic.pixels, rtol=1e-6)
     across = scan(values, np.roll(mm, 1))
-    with pytest.raises(UgacError, match=f"lie 4 mm apart, from which its domain's {plane}"):
+    with pytest.raises(
+        UgacError, match=f"lie 4 mm apart, which cannot be resliced into the {plane}"
+    ):
         to_domain(across, a)
     assert seen(across, fit_both([isotropic], [thick], plane="any")[0]).shape == across.pixels.shape
 
