@@ -12,6 +12,7 @@ from ugac.data import units
 from ugac.data.brightness import bright_levels
 from ugac.io.arrays import Pixels
 from ugac.io.image import MAX_CHANNELS
+from ugac.nets.generator import Slab
 from ugac.utils.settings import Settings
 
 Direction = Literal["a_to_b", "b_to_a"]
@@ -48,6 +49,8 @@ class Domain(Settings):
     high: float
     channel_ranges: tuple[Range, ...] | None = None
     classes: tuple[int, ...] | None = Field(None, min_length=2)
+    # Each class's pixel, where the model treats the images as classes. Their σ is a probability.
+    palette: tuple[tuple[int, ...], ...] | None = Field(None, min_length=2)
     clipped: bool = False  # input is clipped to the range, which is a window
     background: tuple[float, ...] | None = None  # of each channel; None is its low end
     grey_as_rgb: bool = False  # the files repeat their one channel three times
@@ -65,6 +68,8 @@ class Domain(Settings):
         _rising((self.low, self.high))
         if any(len(e) != self.channels for e in (self.channel_ranges, self.background) if e):
             raise ValueError("ranges and background need an entry for each channel")
+        if any(len(colour) != self.channels for colour in self.palette or ()):
+            raise ValueError("the palette's colours need an entry for each channel")
         if self.classes and list(self.classes) != sorted(set(self.classes)):
             raise ValueError("classes must rise")
         return self
@@ -73,6 +78,20 @@ class Domain(Settings):
     def span(self) -> float:
         """Return what a difference of one stands for; of several channels, in the widest."""
         return self.high - self.low
+
+    @property
+    def sigma_unit(self) -> float:
+        """Return what a network's σ of one stands for."""
+        return 1.0 if self.palette else self.span
+
+    @property
+    def holds_labels(self) -> bool:
+        return self.scaling == "labels" or self.palette is not None
+
+    def slab(self, slices: int) -> Slab:
+        """Return what a network reads or writes of this domain."""
+        colours = self.scale(np.array(self.palette)).tolist() if self.palette else []
+        return Slab(self.channels, slices, tuple(map(tuple, colours)))
 
     @property
     def ends(self) -> tuple[Pixels, Pixels] | tuple[float, float]:
@@ -159,7 +178,7 @@ class Domain(Settings):
             nearest = np.rint(np.nan_to_num(values).clip(0, 1) * last).astype(np.intp)
             pixels = np.array(self.classes, np.float32)[nearest]
         else:
-            pixels = self.to_units(values)
+            pixels = np.rint(self.to_units(values)) if self.palette else self.to_units(values)
         if np.dtype(self.dtype).kind != "f":
             limits = np.iinfo(self.dtype)
             # float32 rounds the largest 32-bit integers up, past their type.
@@ -204,6 +223,7 @@ class Domain(Settings):
         else:
             low, span = self._low_and_span(values)
             pixels = (values * span + low).clamp(*self._type_limits)
+            pixels = pixels.round() if self.palette else pixels
         return pixels.repeat(1, 3, 1, 1) if self.grey_as_rgb else pixels
 
     def _low_and_span(self, like: Tensor) -> tuple[Tensor, Tensor] | tuple[float, float]:

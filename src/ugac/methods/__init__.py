@@ -24,7 +24,8 @@ METHODS: dict[str, type[Method]] = {
 }
 
 
-def method_named(name: object) -> type[Method]:
+def method_named(name: object, *, label_maps: bool = False) -> type[Method]:
+    """Return a method; for data with `label_maps`, any variant that it has for those."""
     if not isinstance(name, str) or name not in METHODS:
         raise UgacError(f"there is no method {name!r}. Choose one of: {', '.join(METHODS)}.")
-    return METHODS[name]
+    return (label_maps and METHODS[name].for_label_maps()) or METHODS[name]

@@ -17,6 +17,7 @@ class Slab:
 
     channels: int
     slices: int = 1
+    palette: tuple[tuple[float, ...], ...] = ()  # of a label map: each class's pixel
 
     @property
     def planes(self) -> int:
