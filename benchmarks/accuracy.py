@@ -3,8 +3,8 @@
 python benchmarks/accuracy.py DATA --out DIR [--tasks NAME,NAME] [--brief] [TRAIN OPTION]...
 
 DATA holds a folder for each task; docs/results.md describes them and defines the scores. Other
-options go to `ugac train`, which gets `--minutes 10` unless they set a length. A finished run is
-only scored again.
+options go to `ugac train`, which gets `--minutes 10` unless they set a length, or
+`--default-length` leaves it to ugac. A finished run is only scored again.
 """
 
 import argparse
@@ -178,8 +178,6 @@ def train(task, folder, run, options):
     data = [folder / "t1", folder / "t2"] if task == "ms3d" else [folder]
     if task.endswith("+pairs"):
         data += ["--pairs", folder / "pairsA", folder / "pairsB"]
-    if not any(option.startswith(("--steps", "--minutes")) for option in options):
-        options = [*options, "--minutes", "10"]
     started = time.perf_counter()
     with run.with_suffix(".log").open("a") as log:
         command = [sys.executable, "-m", "ugac", "train", *data, "--out", run, *options]
@@ -195,7 +193,10 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--tasks", default=",".join(TASKS))
     parser.add_argument("--brief", action="store_true", help="leave out damage and calibration")
+    parser.add_argument("--default-length", action="store_true")
     given, options = parser.parse_known_args()
+    if not (given.default_length or any(o.startswith(("--steps", "--minutes")) for o in options)):
+        options += ["--minutes", "10"]
     given.out.mkdir(parents=True, exist_ok=True)
     for name in given.tasks.split(","):
         task, run = name.removesuffix("+pairs"), given.out / name

@@ -1,11 +1,13 @@
 """Time training and translation beside a plain PyTorch baseline, on 256×256 RGB images.
 
-python benchmarks/speed.py DATASET [METHOD]...
+python benchmarks/speed.py DATASET [METHOD]... [--steps-only | --set-up]
 
 DATASET holds colour images of at least that size, as facades does. Each reading is taken in a fresh
 process, on a GPU if there is one. The methods default to those of docs/performance.md.
+`--set-up` only compiles their steps into the cache.
 """
 
+import argparse
 import json
 import resource
 import subprocess
@@ -126,14 +128,14 @@ def command(*arguments):
 
 
 def steps(folder, methods):
-    """Print each method's step, and return the seconds that ugac-plus takes for an image."""
+    """Print each method's step, and return the seconds that each takes for an image."""
     limit = apart(arithmetic_limit)
     print(f"Arithmetic limit: {limit / 1e12:.2f} TFLOP/s. Steps, for each image of a batch:")
     plains, ours = {}, {}
-    for name in dict.fromkeys(["cyclegan", "ugac-plus", *methods]):
+    for name in dict.fromkeys(["cyclegan", *methods]):
         plains[name], plain_peak, flop = apart(plain_step, folder, name)
         print(f"  {name:10} plain {1e3 * plains[name]:8.1f} ms, {plain_peak:4.1f} GiB", flush=True)
-        if name in ("ugac-plus", *methods):
+        if name in methods:
             ours[name], peak, mode = apart(our_step, folder, name)
             print(
                 f"  {name:10} ours  {1e3 * ours[name]:8.1f} ms, {peak:4.1f} GiB: "
@@ -141,7 +143,7 @@ def steps(folder, methods):
                 f"plain cyclegan, {flop / ours[name] / limit:.0%} of the limit ({mode})",
                 flush=True,
             )
-    return ours["ugac-plus"]
+    return ours
 
 
 def real_run(folder, run, bare_seconds):
@@ -178,8 +180,22 @@ def translation(folder, run, scratch):
         )
 
 
-def main(folder, *methods):
-    bare_seconds = steps(folder, methods or ["cyclegan", "cut", *["ugac"] * ON_GPU])
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("dataset")
+    parser.add_argument("methods", nargs="*", default=["cyclegan", "cut", *["ugac"] * ON_GPU])
+    parser.add_argument("--steps-only", action="store_true")
+    parser.add_argument("--set-up", action="store_true")
+    given = parser.parse_args()
+    folder = given.dataset
+    if given.set_up:
+        for name in given.methods:
+            print(f"{name}: {our_step(folder, name)[2]}")
+        return
+    if given.steps_only:
+        steps(folder, given.methods)
+        return
+    bare_seconds = steps(folder, ["ugac-plus", *given.methods])["ugac-plus"]
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         real_run(folder, scratch / "run", bare_seconds)
@@ -188,4 +204,4 @@ def main(folder, *methods):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
