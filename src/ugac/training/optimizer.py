@@ -26,13 +26,21 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 class OptimizerSettings(Settings):
     rate: PositiveFloat = 4e-4
+    """Adam's peak learning rate."""
     betas: tuple[Share, Share] = (0.5, 0.99)
-    muon_rate: NonNegativeFloat = 0.0  # for hidden layers; zero leaves them to Adam
-    weight_decay: NonNegativeFloat = 0.0  # added to the gradient, as in PyTorch's Adam
+    """Adam's two decay rates."""
+    muon_rate: NonNegativeFloat = 0.0
+    """Muon's peak learning rate for the hidden layers of `local`. 0 leaves them to Adam."""
+    weight_decay: NonNegativeFloat = 0.0
+    """The L2 penalty, which is added to the gradient as in PyTorch's Adam."""
     warmup_steps: NonNegativeInt = 100
+    """The steps of linear warm-up. It takes at most a tenth of the run."""
     schedule: Literal["cosine", "linear", "halving"] = "cosine"
-    steady_share: Share = 0.5  # of the run, before the linear decay starts
-    average_share: Share = 0.1  # of the run, over which the shipped weights are averaged
+    """How the learning rate decays. `halving` halves it every 100,000 steps."""
+    steady_share: Share = 0.5
+    """The share of the run before `linear` starts to decay."""
+    average_share: Share = 0.1
+    """The time constant of the weights' EMA, as a share of the run. 0 turns the EMA off."""
 
     def rate_factor(self, step: int, steps: int) -> float:
         """Return the linear warm-up times the decay, for a step counted from zero."""

@@ -174,7 +174,7 @@ class RunFolder:
             changes["data"] = "its images were different"
         if changes:
             length = (
-                "A run cannot change its length; --init goes on from it. "
+                "A run's length is fixed, but a new run can start from it with --init. "
                 if changes.keys() & LENGTH_KEYS
                 else ""
             )

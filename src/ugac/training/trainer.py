@@ -19,7 +19,6 @@ from ugac.data.description import held_out
 from ugac.inference.model_file import Model, write_model
 from ugac.methods import method_named
 from ugac.methods.base import Method, NetworkSpec, Preparation, Tensors
-from ugac.nets.generator import Slab
 from ugac.training.config import MAX_STEPS, RunConfig
 from ugac.training.execution import StepRunner, pick_dtype, repays_compiling
 from ugac.training.initialization import load_generators
@@ -188,7 +187,7 @@ class Trainer:
             saved = ranks.run_on_rank0(lambda: self._save(folder, done, steps))
 
         if done < steps:
-            outcome = "and saved" if saved else "where the last checkpoint stands"
+            outcome = "and saved" if saved else "and kept the last checkpoint"
             raise Stopped(
                 f"Stopped by {signal.Signals(stop).name} at step {done} of {steps}, "
                 f"{outcome}. Run the same command to resume.",
@@ -322,8 +321,8 @@ def build_method(config: RunConfig, dataset: Dataset, processes: int = 1) -> Met
     """Build the method's networks, or say why these settings do not suit it."""
     a, b, data = dataset.a.domain, dataset.b.domain, config.data
     spec = NetworkSpec(
-        a=Slab(a.channels, data.slices),
-        b=Slab(b.channels, data.slices),
+        a=a.slab(data.slices),
+        b=b.slab(data.slices),
         generator=config.generator,
         discriminator=config.discriminator,
         crop=data.crop,
@@ -333,4 +332,4 @@ def build_method(config: RunConfig, dataset: Dataset, processes: int = 1) -> Met
         ),
         quantitative=(a.quantitative, b.quantitative),
     )
-    return method_named(config.method)(spec, config.loss)
+    return method_named(config.method, label_maps=bool(a.palette or b.palette))(spec, config.loss)
