@@ -83,11 +83,15 @@ def translate_jobs(
     reverse: bool,
     level: int = 0,
     ranks: Ranks = SINGLE,
+    stop: Event | None = None,
 ) -> list[Outcome]:
-    """Do `translate` for the jobs of `plan`, which only rank 0 calls."""
+    """Do `translate` for the jobs of `plan`, which only rank 0 calls.
+
+    Another thread may set `stop`, which ends the work with a `CancelledError`.
+    """
     translator.domains(reverse=reverse)  # a one-way model refuses before anything is written
     device = SharedDevice(translator.device)
-    worker = _Worker(translator, translator.name, folder, reverse, level, device)
+    worker = _Worker(translator, translator.name, folder, reverse, level, device, stop or Event())
     results: ResultFolder | None = None  # rank 0 holds the lock and writes the summary
 
     def prepare() -> list[_Task]:
@@ -161,7 +165,7 @@ class _Worker:
     reverse: bool
     level: int
     device: SharedDevice
-    stop: Event = field(default_factory=Event)
+    stop: Event
     room: Semaphore = field(default_factory=lambda: Semaphore(_LARGE_AT_ONCE))  # for large files
 
     def run(
