@@ -1,3 +1,4 @@
+import io
 import struct
 import zlib
 
@@ -8,7 +9,7 @@ from helpers import blobs, pixels_of, save
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image as Pillow
-from PIL import ImageOps
+from PIL import ImageCms, ImageOps
 
 from ugac import UgacError
 from ugac.io.files import read_image
@@ -66,6 +67,34 @@ def test_picture_modes_read_as_shown(tmp_path, mode, suffix):
     with Pillow.open(path) as file:
         expected = np.asarray(file.convert("RGB"))
     np.testing.assert_array_equal(np.broadcast_to(pixels_of(path), expected.shape), expected)
+
+
+def press_profile():
+    """The smallest ICC profile of a press: a table of Lab colours for none and all of each ink."""
+    inks = np.array(list(np.ndindex(2, 2, 2, 2)))
+    change = [[-40, -25, -30], [-45, 45, -5], [-10, -5, 55], [-150, 0, 0]]
+    table = np.uint8((inks @ change + [255, 128, 128]).clip(20, 255)).tobytes()
+    matrix, curve = np.eye(3).ravel() * 2**16, bytes(range(256))
+    lut = struct.pack(">4s4x3Bx9i", b"mft1", 4, 3, 2, *map(int, matrix))
+    lut += 4 * curve + table + 3 * curve
+    start = struct.pack(">I4xI12s12x4s88x", 144 + len(lut), 0x02100000, b"prtrCMYKLab ", b"acsp")
+    return start + struct.pack(">I4sII", 1, b"A2B0", 144, len(lut)) + lut
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif", "16.tif"])
+def test_cmyk_is_read_through_its_profile(tmp_path, name):
+    path, profile = tmp_path / name, press_profile()
+    inks = np.dstack([blobs(seed) // 2 for seed in range(4)])
+    if name == "16.tif":
+        tifffile.imwrite(path, inks * np.uint16(257), photometric="separated", iccprofile=profile)
+    else:
+        Pillow.fromarray(inks, "CMYK").save(path, icc_profile=profile)
+    with Pillow.open(path) as file:
+        srgb = ImageCms.createProfile("sRGB")
+        shown = np.float32(ImageCms.profileToProfile(file, io.BytesIO(profile), srgb, 0, "RGB"))
+        assert np.abs(shown - file.convert("RGB")).mean() > 10
+    read = pixels_of(path) / (257 if name == "16.tif" else 1)
+    np.testing.assert_allclose(read, shown, atol=2)
 
 
 @pytest.mark.parametrize(

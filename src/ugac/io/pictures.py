@@ -24,6 +24,7 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.PpmImagePlugin import PpmImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
+from ugac.io import cmyk
 from ugac.io.arrays import Array, Pixels, whole
 from ugac.io.geometry import Resolution, microscopic, upright, upright_resolution
 from ugac.io.image import Image, Output, check_size
@@ -87,6 +88,8 @@ def read(path: Path) -> Image:
 def _decoded(file: ImageFile) -> Pixels:
     if file.mode.startswith("I"):
         return np.asarray(file).astype(np.uint16)
+    if file.mode == "CMYK":
+        return cmyk.to_rgb(np.asarray(file), file.info.get("icc_profile"))
     # Pillow would cut it to 8 bits. Its decoder for any maximum but 255 is told that maximum.
     decoders: Any = file.tile
     if file.mode == "RGB" and any(d[0].startswith("ppm") and d[3][-1] > 255 for d in decoders):

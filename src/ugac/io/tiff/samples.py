@@ -12,6 +12,7 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
+from ugac.io import cmyk
 from ugac.io.arrays import ALL, Array, DiskArray, Pixels, Region, allocate, byte_count, sample
 from ugac.io.image import as_numbers, check_size
 from ugac.io.no_data import opaque_level
@@ -183,6 +184,7 @@ class Meaning:
             name = PHOTOMETRIC(kind).name
             raise UgacError(f"is stored as {name}. Save it as RGB, or as grey with zero for black.")
         self._kind, self._bits, self._colormap = kind, page.bitspersample, page.colormap
+        self._profile = page.iccprofile
         imagej = file.imagej_metadata or {}
         linear = imagej.get("cf") == 0 and page.samplesperpixel == 1 and page.bitspersample <= 16
         self._line = (imagej.get("c0", 0), imagej.get("c1", 1)) if linear else (0, 1)
@@ -224,9 +226,8 @@ class Meaning:
             return pixels * np.float32(self._line[1]) + np.float32(self._line[0])
         if kind == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
             return white - pixels
-        if kind == PHOTOMETRIC.SEPARATED:  # CMYK, without a colour profile
-            light = white - pixels.astype(np.float32)
-            return np.rint(light[..., :3] * light[..., 3:4] / white).astype(pixels.dtype)
+        if kind == PHOTOMETRIC.SEPARATED:
+            return cmyk.to_rgb(pixels[..., :4], self._profile)
         if kind == PHOTOMETRIC.PALETTE and self._colormap is not None:
             palette = self._colormap >> 8 if self._colormap.max() > 255 else self._colormap
             return palette.T.astype(np.uint8)[samples[..., 0].astype(np.intp)]
