@@ -1,18 +1,30 @@
 import re
+import runpy
 from pathlib import Path
 
-from helpers import tiny_config
-
-from ugac.methods import METHODS
+import ugac
 
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_settings_page_lists_exactly_the_settings():
-    page = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    first_cells = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
-    documented = set(re.findall(r"`(.*?)`", " ".join(first_cells)))
-    assert documented == {key for name in METHODS for key in tiny_config(name).known_keys()}
+def text_of(page):
+    return (ROOT / "docs" / page).read_text(encoding="utf-8")
+
+
+def test_the_settings_page_is_current():
+    generated = runpy.run_path(ROOT / "docs" / "settings.py")["page"]()
+    assert text_of("settings.md") == generated, "Run: python docs/settings.py"
+
+
+def test_the_python_page_names_the_whole_interface():
+    page = text_of("python.md")
+    assert [name for name in ugac.__all__ if f"ugac.{name}" not in page] == []
+    assert [name for name in ugac.Prediction.__annotations__ if f"`{name}`" not in page] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = text_of("../README.md")
+    assert all(f"](docs/{page.name})" in readme for page in (ROOT / "docs").glob("*.md"))
 
 
 def test_links_lead_to_files_and_headings():
