@@ -5,7 +5,7 @@ from pathlib import Path
 
 import PIL.Image
 import pytest
-from helpers import RGB8, identity_translator
+from helpers import RGB8, blobs, identity_translator, save
 from scans import ct_head, save_series
 
 import ugac
@@ -100,3 +100,13 @@ def test_pictures_are_told_by_their_content_and_outputs_name_their_model(name, k
     (written,) = Path("out").iterdir()
     assert f"ugac {version('ugac')}, model T1_T2 _1__".encode() in written.read_bytes()
     assert PIL.Image.open(written).getextrema() == ((255, 255),) * 3
+
+
+def test_one_image_stands_for_a_folder(tmp_path):
+    for name in ("slide.png", "other.png"):
+        save(tmp_path / name, blobs(0))
+    found = find_images(tmp_path / "slide.png")
+    assert (found.images, found.root) == ([tmp_path / "slide.png"], tmp_path)
+    (tmp_path / "notes.md").touch()
+    with pytest.raises(UgacError, match=r"notes\.md: is no PNG"):
+        find_images(tmp_path / "notes.md")

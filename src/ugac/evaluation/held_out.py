@@ -89,7 +89,7 @@ class HeldOut:
         inputs, targets = map(Side, sources, both, subjects, strict=True)
 
         def companions(given: Path) -> Companions:
-            source = source_in(given) if names_many(given) else Source(given.parent, [given])
+            source = source_in(given)
             (files,), unreadable = read_all([source], cache, display)
             problems.extend(unreadable)
             matched = _matched(inputs, source, files, subject, display) if files else {}

@@ -94,7 +94,7 @@ def names_many(path: Path) -> bool:
 
 
 def find_images(source: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> Listing:
-    """List the images of a folder, a pattern such as `**/*_T1w.nii`, or a text file of paths.
+    """List one image, or those of a folder, a pattern such as `**/*.nii` or a text file of paths.
 
     Folders are searched at any depth, through links, past hidden folders and `leave_out`.
     What `translate` wrote counts only where `source` lies within it, and the translations also
@@ -105,12 +105,12 @@ def find_images(source: Path, leave_out: Callable[[Path], bool] = lambda _: Fals
         root = Path(commonpath([folder for folder, _ in entries]))
         files = {path for _, paths in entries for path in paths}
         made = {path for path in files if any(_is_result(p, root) for p in path.parents)}
-    elif names_many(source):
+    elif names_many(source) or source.is_file():
         (root, files), made = _expand(source, leave_out), set()
     else:
-        cause = "is a file, not a folder" if source.exists() else "does not exist"
+        cause = "is no ordinary file" if source.exists() else "does not exist"
         raise UgacError(
-            f"{source}: {cause}. Give a folder of images, a quoted pattern or a .txt file of paths."
+            f"{source}: {cause}. Give an image, a folder, a quoted pattern or a .txt file of paths."
         )
     found = sort_out(files - made)
     if not found.images and holds_translations(source) and (source / IMAGES).is_dir():
@@ -123,7 +123,7 @@ def find_images(source: Path, leave_out: Callable[[Path], bool] = lambda _: Fals
         )
     found.skipped.update(dict.fromkeys(sorted(made), "result(s) of ugac translate"))
     if not found.images:
-        verb = "matches" if _is_pattern(source) else "holds"
+        verb = "matches" if _is_pattern(source) else "holds" if names_many(source) else "is"
         raise UgacError(
             f"{source}: {verb} no {FORMATS} image. {found.skipped_note() or 'Check the path.'}"
         )

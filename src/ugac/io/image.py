@@ -99,11 +99,6 @@ def check_level(level: int, levels: int = 1) -> None:
         raise UgacError(f"has {has}, but level {level} was asked for. Choose one that it has.")
 
 
-def check_finite(values: Pixels) -> None:
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        raise UgacError("holds NaN or infinite values. Replace them with the background value.")
-
-
 def as_numbers(pixels: Pixels) -> Pixels:
     """Return pixels in native byte order and in a type that a domain can have."""
     kind, size = pixels.dtype.kind, pixels.dtype.itemsize

@@ -173,7 +173,7 @@ def _model(path: Path) -> Iterator[str]:
         "Network", f"{card.generator.kind}, {count:,} parameters, {card.slices} slice(s) at once"
     )
     directions = "A to B and B to A" if len(generators) > 1 else "A to B"
-    yield _row("Maps", f"{directions}, swapped" if card.swapped else directions)
+    yield _row("Learned", f"{directions}, with --swap" if card.swapped else directions)
     if card.steps_planned:
         yield _row("Trained", f"{card.steps_done:,} of {card.steps_planned:,} steps")
     yield from (_row("Warning", fault) for fault in card.faults)

@@ -1,10 +1,15 @@
 """Messages and progress bars, on standard error."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 from rich import progress
 from rich.console import Console
+
+
+class Advance(Protocol):
+    def __call__(self, amount: float = 1, /) -> None: ...
 
 
 class Display:
@@ -34,8 +39,8 @@ class Display:
             self.say(message)
 
     @contextmanager
-    def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-        """Show a bar with the time left, and yield the call that advances it by one."""
+    def bar(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
+        """Show a bar with the time left, and yield the call that advances it."""
         with progress.Progress(
             progress.TextColumn(label),
             progress.BarColumn(),
@@ -48,7 +53,7 @@ class Display:
             disable=self.quiet or not (self._console.is_terminal or self._console.is_jupyter),
         ) as bars:
             task = bars.add_task(label, total=total, completed=done)
-            yield lambda: bars.advance(task)
+            yield lambda amount=1: bars.advance(task, amount)
 
 
 def plural(count: int, noun: str) -> str:
