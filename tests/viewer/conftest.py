@@ -11,4 +11,8 @@ def serve():
     from ugac.viewer.server import serving
 
     with ExitStack() as stack:
-        yield lambda model, *inputs: stack.enter_context(serving(model, inputs, 0, Display(True)))
+
+        def start(model, *inputs, targets=(), reverse=False):
+            return stack.enter_context(serving(model, inputs, targets, reverse, 0, Display(True)))
+
+        yield start

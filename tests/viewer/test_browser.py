@@ -1,132 +1,139 @@
-import re
-import shutil
-import zipfile
+"""The page in Chromium and in Firefox, on a laptop's screen of 1366×680."""
 
+from pathlib import Path
+
+import browsers
+import imagecodecs
 import numpy as np
+import pydicom
 import pytest
-from helpers import GREY8, blobs, identity_translator, random_translator, save, with_card
-from playwright.sync_api import expect, sync_playwright
-from scans import head, save_nifti
+from helpers import GREY8, RGB8, blobs, discs, identity_translator, save, with_card
+from scans import CT
+from viewing import save_pyramid, with_detector
 
-import ugac
-from ugac.io.arrays import whole
-from ugac.io.files import read_image
-
-CHROMIUM = shutil.which("chromium")
-FLAGS = (
-    "--no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no chromium is on PATH")
-expect.set_options(timeout=30_000)
+SCANNER_SERIES = Path(pydicom.__file__).parent / "data/test_files/dicomdirtests/98892001/CT5N"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split())
+def negative(domain):
+    a, b = (domain.model_copy(update={"name": name}) for name in ("plain", "inverted"))
+    return identity_translator(a, b, change=lambda x: 1 - x)
+
+
+@pytest.fixture(scope="module", params=browsers.DRIVERS)
+def browser(request, tmp_path_factory):
+    if not browsers.is_installed(name := request.param):
+        pytest.skip(f"{name} and {browsers.DRIVERS[name]} are not both on PATH")
+    downloads = tmp_path_factory.mktemp("downloads")
+    with browsers.start(name, downloads) as driver:
+        yield browsers.Page(driver, downloads)
 
 
 @pytest.fixture
-def page(browser):
-    page, errors, addresses = browser.new_page(), [], []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("request", lambda request: addresses.append(request.url))
-    yield page
-    page.close()
-    assert errors == []
-    assert all(address.startswith("http://127.0.0.1:") for address in addresses)
+def page(browser, serve):
+    yield browser
+    assert browser.run("return faults") == []
+    browser.driver.get("about:blank")
 
 
-def caption(page, slider):
-    return page.locator(f"#{slider} + output")
+def test_a_large_colour_slide(page, serve, tmp_path):
+    rows, columns = np.ogrid[:2500, :3000]
+    planes = rows // 10, columns // 12, 100 + (7 * rows + columns) % 50
+    pixels = np.dstack(np.broadcast_arrays(*map(np.uint8, planes)))
+    page.open(serve(negative(RGB8), save_pyramid(tmp_path / "slide.tif", pixels)).address)
+    for pane, expected in {"input": pixels, "image": 255 - pixels}.items():
+        overview = page.picture(pane)
+        assert overview.shape[1] / overview.shape[0] == pytest.approx(1.2, abs=0.02)
+        for y, x in [(0.03, 0.03), (0.5, 0.4), (0.97, 0.97)]:
+            shown, own = (
+                each[int(y * len(each)), int(x * each.shape[1])] for each in (overview, expected)
+            )
+            np.testing.assert_allclose(shown[:2], own[:2], atol=4)
+
+    page.zoom("image", 190, 160, 7)
+    for _ in range(2):
+        page.drag("input", -170, -150)
+    at = page.point("sigma", 195, 160)
+    assert 2480 < at[0] < 2500 and 2980 < at[1] < 3000
+    assert page.readout("input") == pixels[at].tolist()
+    assert page.readout("image") == (255 - pixels[at]).tolist()
+    assert page.readout("sigma") == [pytest.approx(25.5, abs=0.01)]
+    np.testing.assert_allclose(page.picture("image")[-9, -9, :2], 255 - pixels[-1, -1, :2], atol=3)
 
 
-def point(page, pane, x=0.4, y=0.4):
-    """Hover over a pane, and return the pixel's row and column."""
-    canvas = page.locator(f"#{pane} .pane")
-    box = canvas.bounding_box()
-    canvas.hover(position={"x": int(x * box["width"]), "y": int(y * box["height"])})
-    return tuple(map(int, re.findall(r"\d+", page.inner_text("#position"))))
+def test_two_subjects_with_one_file_name_and_a_changed_input(page, serve, tmp_path):
+    files = [save(tmp_path / f"sub-0{n}" / "T1w.png", blobs(n)) for n in (1, 2)]
+    page.open(serve(negative(GREY8), *files).single_use_address)
+
+    def check(subject, pixels):
+        at = page.point("input", 30, -50)
+        assert page.readout("image") == [255 - pixels[at]]
+        name, result = page.download()
+        assert name == f"{subject}_T1w-a-to-b.zip"
+        (png,) = (file for name, file in result.items() if name.startswith(f"images/{subject}/"))
+        np.testing.assert_array_equal(imagecodecs.png_decode(png), 255 - pixels)
+
+    check("sub-01", blobs(1))
+    page.choose("#file", "sub-02/T1w.png")
+    check("sub-02", blobs(2))
+    save(files[1], blobs(3))
+    page.click("#download")
+    assert "sub-02/T1w.png: changed on disk" in page.text("#error")
+    check("sub-02", blobs(3))
 
 
-def readout(page, pane):
-    return float(page.inner_text(f"#{pane} .legend output"))
+def test_a_flag_and_a_failure_are_in_sight(page, serve, tmp_path):
+    known = np.stack([discs(seed) for seed in range(40)])[..., None] / 255
+    model = with_card(with_detector(negative(GREY8), known), heads=False, steps_planned=9)
+    noise = np.random.default_rng(0).integers(256, size=(32, 32), dtype=np.uint8)
+    photo = save(tmp_path / "a&amp;b.png", blobs(0, channels=3))
+    page.open(serve(model, save(tmp_path / "noise.png", noise), photo).address)
+    assert "unlike the training images of plain" in page.text("#warnings .bad")
+    assert "unfinished" in page.text("#warnings .caution")
+    assert page.run("return [innerWidth, innerHeight]") == [1366, 680]
+    warning, pane = (page.find(name).rect for name in ("#warnings", "#image .pane"))
+    assert warning["y"] < pane["y"] < 680 - pane["height"]
+    assert page.text("#sigma") == page.text(".good, #failure") == ""
+
+    page.choose("#file", "a&amp;b.png")
+    assert page.text("#error").startswith("a&amp;b.png: is in colour")
+    assert (page.text("#stage"), page.find("#download").is_enabled()) == ("", False)
+    save(photo, discs(0))
+    page.click("#retry")
+    assert (page.text("#failure"), page.text("#input span")) == ("", "PNG, 32×32")
+    assert "unlike" not in page.text("#warnings")
 
 
-def test_a_png_and_a_nifti_with_both_sliders_and_a_download(page, serve, tmp_path):
-    translator, pixels = random_translator(GREY8, GREY8), blobs(0)
-    scan = save_nifti(tmp_path / "scan.nii", head(0, top=200)[..., 8:15].clip(0, 255))
-    page.goto(serve(translator, save(tmp_path / "a.png", pixels)).single_use_address)
-    expect(page.locator("#about")).to_have_text("PNG, 32×32")
-    expect(page.locator("#calibration")).to_have_text("uncalibrated")
-    expect(page.locator("#z")).to_be_hidden()
-    at, result = point(page, "input"), translator(pixels)
-    assert readout(page, "input") == pixels[at]
-    assert readout(page, "image") == pytest.approx(result.image[at], abs=0.51)
-    assert readout(page, "sigma") == pytest.approx(result.sigma[at], rel=1e-3)
+def test_a_scanner_s_dicom_series_is_dropped_and_the_choices_are_kept(page, serve):
+    files = sorted(
+        map(pydicom.dcmread, SCANNER_SERIES.iterdir()), key=lambda f: f.ImagePositionPatient[2]
+    )
+    volume = np.stack([pydicom.pixels.apply_modality_lut(f.pixel_array, f) for f in files])
+    page.open(serve(negative(CT)).address)
+    assert "2 GB" in page.text("#empty")
+    page.add(*SCANNER_SERIES.iterdir())
+    assert page.text("#input span") == "DICOM series, 5×16×16"
+    for z in (0, 4, 1):
+        page.slide("#z", z)
+        assert page.text("#z + output") == f"slice {z + 1} of 5"
+    page.settle()
+    at = page.point("input", 40, 40)
+    assert page.readout("input") == [volume[1, *at]]
 
-    before = point(page, "sigma", 0.8, 0.8)
-    point(page, "input")
-    page.mouse.wheel(0, -400)
-    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    assert point(page, "sigma", 0.8, 0.8) == point(page, "input", 0.8, 0.8) != before
+    page.choose("#reverse", "inverted → plain")
+    page.choose("#plane", "coronal")
+    page.type("#input [name=width]", 1000)
+    page.type("#input [name=centre]", -400)
+    page.reload()
+    assert page.text("#image span") == "synthetic plain"
+    assert (page.text("#z + output"), page.text("#input .low")) == ("slice 9 of 16", "-900")
+    picture, section = page.picture("input"), volume[::-1, 8]  # the head is at the top
+    assert picture.shape[0] / picture.shape[1] == pytest.approx(12.5 / 7.8125, abs=0.03)
+    rows, columns = (
+        np.int_((np.arange(n) + 0.5) * m / n)
+        for n, m in zip(section.shape, picture.shape, strict=False)
+    )
+    grey = (255 * (section + 900) / 1000).clip(0, 255)
+    np.testing.assert_allclose(picture[rows][:, columns, 0], grey, atol=1)
 
-    page.set_input_files("#picker", scan)
-    expect(caption(page, "z")).to_have_text("4 of 7")
-    page.select_option("#reverse", label="B → A")
-    page.fill("#z", "1")
-    expect(caption(page, "z")).to_have_text("2 of 7")
-    ugac.translate(translator, scan, out=(out := tmp_path / "out"), reverse=True, quiet=True)
-    at = point(page, "image")
-    sigma = whole(read_image(out / "sigma" / "scan.nii").pixels)[1, *at, 0]
-    assert readout(page, "sigma") == pytest.approx(sigma, rel=1e-3)
-
-    clean = readout(page, "input")
-    page.fill("#level", "2")
-    expect(caption(page, "level")).to_have_text("level 2: deviation 0.2")
-    assert readout(page, "input") != clean
-    assert float(page.inner_text("dd").partition("%")[0]) == pytest.approx(20, abs=1.5)
-
-    with page.expect_download() as download:
-        page.click("#download")
-    assert download.value.suggested_filename == "scan-b-to-a.zip"
-    with zipfile.ZipFile(download.value.path()) as archive:
-        got = {name: archive.read(name) for name in archive.namelist() if name[-1] != "/"}
-    assert got.pop("summary.csv").decode().splitlines()[1].startswith("scan.nii,ok,")
-    files = out.glob("*/scan.nii")
-    assert got == {path.relative_to(out).as_posix(): path.read_bytes() for path in files}
-
-
-def test_a_slow_answer_does_not_outlast_a_newer_one(page, serve, tmp_path):
-    volume = np.arange(7, dtype=np.uint8) * np.full((16, 16, 1), 30, np.uint8)
-    page.goto(serve(identity_translator(GREY8), save_nifti(tmp_path / "a.nii", volume)).address)
-    expect(caption(page, "z")).to_have_text("4 of 7")
-    held = []
-    page.route(re.compile("z=0"), lambda route: held.append(route))
-    for z in "056":
-        page.fill("#z", z)
-    held[0].continue_()
-    expect(page.locator("#stage")).to_have_attribute("aria-busy", "false")
-    assert (caption(page, "z").inner_text(), page.input_value("#z")) == ("7 of 7", "6")
-
-
-def test_a_bad_drop_and_an_unfinished_model_without_sigma(page, serve, tmp_path):
-    translator = with_card(identity_translator(GREY8), heads=False, steps_planned=9)
-    page.goto(serve(translator).address)
-    expect(page.locator("#empty")).to_contain_text("2 GB")
-    expect(page.locator("#cautions")).to_contain_text("unfinished: step 1 of 9")
-    drop = """([name, bytes]) => {
-        const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
-        document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
-    }"""
-    page.evaluate(drop, ["a&amp;b.png", [1, 2, 3]])
-    expect(page.locator("#error")).to_contain_text("a&amp;b.png: ")
-    expect(page.locator("#download")).to_be_disabled()
-    page.evaluate(drop, ["b.png", list(save(tmp_path / "b.png", blobs(0)).read_bytes())])
-    expect(page.locator("#image")).to_be_visible()
-    expect(page.locator("#sigma")).to_be_hidden()
-    expect(page.locator("#error")).to_be_hidden()
-    assert page.locator("option", has_text=".png").all_inner_texts() == ["a&amp;b.png", "b.png"]
+    page.drag("input", 0, 30, shift=True)
+    assert page.text("#input .low") == "-800"

@@ -1,5 +1,4 @@
 import io
-import json
 import os
 import signal
 import subprocess
@@ -7,92 +6,191 @@ import sys
 import zipfile
 
 import httpx
+import imagecodecs
+import nibabel
 import numpy as np
 import pytest
-from helpers import GREY8, GREY16, blobs, identity_translator, random_translator, save
+import tifffile
+from helpers import GREY8, GREY16, RGB8, blobs, discs, identity_translator, random_translator, save
 from scans import ct_head, head, save_nifti, save_series
+from viewing import save_pyramid, with_detector
 
 import ugac
 from ugac.data.normalization import Domain
 from ugac.data.perturbations import perturb
-from ugac.io.arrays import whole
 from ugac.io.files import read_image
 from ugac.viewer.launch import view
 
 MRI = Domain(channels=1, dtype="int16", low=0, high=900, scaling="per_image", volumes=True)
 CT = Domain(channels=1, dtype="int16", low=-1024, high=2048, scaling="hounsfield")
+PENDING = "not translated yet"
 
 
 def ask(address, method="GET", **options):
     return httpx.request(method, address, trust_env=False, verify=False, timeout=60, **options)
 
 
-def frame(keys, index=0, **query):
-    response = ask(f"{keys.address}files/{index}/frame", params=query)
-    assert response.is_success, response.text
-    stream = io.BytesIO(response.content)
-    header = json.loads(stream.read(int.from_bytes(stream.read(4), "little")))
-    for name, channels in header["channels"].items():
-        shape = *header["window"], channels
-        header[name] = np.frombuffer(stream.read(4 * np.prod(shape)), "<f4").reshape(shape)
-    return header
+def look(keys, index=0, **query):
+    """Ask for a view until all of it is translated, as the page does."""
+    while True:
+        response = ask(f"{keys.address}files/{index}/view", params=query)
+        assert response.is_success, response.text
+        if not (view := response.json())["missing"] or view["paused"]:
+            return view
+
+
+def _of_view(keys, view, what, **query):
+    place = {"plane": view["plane"], "z": view["z"]}
+    return ask(f"{keys.address}pictures/{view['key']}/{what}", params=place | query)
+
+
+def values(keys, view, row, column):
+    return _of_view(keys, view, "values", row=row, column=column).json()
+
+
+def tile(keys, view, layer, shrink=1, x=0, y=0, **window):
+    response = _of_view(keys, view, "tile", layer=layer, shrink=shrink, x=x, y=y, **window)
+    return imagecodecs.png_decode(response.content).astype(int)
 
 
 def names(keys):
     return ask(f"{keys.address}files").json()["names"]
 
 
-@pytest.mark.parametrize("spacing_mm", [None, (1.5, 1.5)])
-def test_slices_are_those_that_translate_writes(serve, tmp_path, spacing_mm):
-    domain = MRI.model_copy(update={"spacing_mm": spacing_mm})
-    translator = random_translator(domain, domain, slices=3)
-    scan = save_nifti(tmp_path / "scan.nii.gz", head(0)[..., 8:15], np.eye(4))
-    ugac.translate(translator, scan, out=tmp_path / "out", reverse=True, quiet=True)
-    given, image, sigma = (
-        whole(read_image(tmp_path / folder / scan.name).pixels)
-        for folder in ("", "out/images", "out/sigma")
+def drop(keys, files):
+    address = f"{keys.address}drops/{ask(f'{keys.address}drops', 'POST').json()['drop']}"
+    for path in files:
+        ask(address, "PUT", params={"name": path.name}, content=path.read_bytes())
+    return ask(address, "POST").json()["first"]
+
+
+def test_three_planes_are_those_of_the_file_that_translate_writes(serve, tmp_path):
+    translator = random_translator(MRI, MRI, slices=3)
+    scan = save_nifti(tmp_path / "scan.nii", head(0, (20, 24, 11)), np.diag([1, 1, 3, 1]))
+    ugac.translate(translator, scan, out=tmp_path / "out", quiet=True)
+    keys, written = serve(translator, scan), nibabel.load(tmp_path / "out/images/scan.nii")
+    # The axes run to the right, the front and the head. Radiologists have the right on the left.
+    ras = written.get_fdata()
+    sections = {
+        "axial": (1, ras[::-1, ::-1, 4].T),
+        "coronal": (3, ras[::-1, -5, ::-1].T),
+        "sagittal": (3, ras[-5, ::-1, ::-1].T),
+    }
+    sigma_ranges = set()
+    for plane, (aspect, expected) in sections.items():
+        view = look(keys, plane=plane, z=4)
+        assert (view["aspect"], view["planes"]) == (aspect, list(sections))
+        grey = tile(keys, view, "image", low=-1, high=1)[..., 0]
+        np.testing.assert_allclose(grey, (255 * (expected / 900 + 1) / 2).clip(0, 255), atol=1)
+        assert values(keys, view, 5, 7)["image"] == pytest.approx([expected[5, 7]], abs=1)
+        sigma_ranges.add(tuple(view["ranges"]["sigma"]))
+    assert len(sigma_ranges | {tuple(look(keys, z=0)["ranges"]["sigma"])}) == 1
+    assert (look(keys)["z"], look(keys, z=99)["z"]) == (5, 10)
+
+
+def test_a_slide_is_translated_at_its_own_scale_and_only_where_it_is_looked_at(
+    serve, tmp_path, monkeypatch
+):
+    # Stripes of one pixel, which any shrinking wipes out, become white; flat grey becomes black.
+    pixels = np.full((1100, 2100, 3), 128, np.uint8)
+    pixels[:, 1024::2], pixels[:, 1025::2] = 0, 255
+    edges = identity_translator(RGB8, change=lambda x: (x - x.roll(1, 3)).abs())
+    keys = serve(edges, save_pyramid(tmp_path / "slide.tif", pixels))
+
+    monkeypatch.setattr("ugac.viewer.scene.MAX_UNASKED_BLOCKS", 4)
+    view = look(keys)
+    assert (view["paused"], view["in_view"], view["translated"]) == (True, 15, 1)
+    assert values(keys, view, 1099, 0) == dict.fromkeys(["image", "sigma"], PENDING) | {
+        "input": [128] * 3
+    }
+    assert np.ptp(tile(keys, view, "input", 16)) <= 1
+    view = look(keys, top=0.99, right=0.01)
+    assert (view["translated"], values(keys, view, 1099, 9)["image"]) == (2, [0] * 3)
+
+    overview = tile(keys, look(keys, unlimited=True), "image", 16)
+    assert overview.shape == (69, 132, 3)
+    assert (overview[:, 1:64].max(), overview[:, 65:].min()) == (0, 255)
+
+
+def test_a_slide_of_finer_pixels_than_the_model_s_equals_its_download(serve, tmp_path):
+    domain = GREY16.model_copy(update={"pixel_size_um": (0.41, 0.41)})
+    translator, pixels = (
+        random_translator(domain, domain),
+        blobs(0, (40, 1400), 1, 65535, np.uint16),
     )
-    keys = serve(translator, scan)
-    for z in (0, 1, 3, 6):
-        shown = frame(keys, z=z, reverse=True)
-        np.testing.assert_array_equal(shown["input"], given[z])
-        np.testing.assert_allclose(shown["image"], image[z], atol=1)
-        np.testing.assert_allclose(shown["sigma"], sigma[z], rtol=1e-3)
-    assert (frame(keys)["z"], frame(keys, z=99)["z"]) == (3, 6)
+    slide = save_pyramid(tmp_path / "slide.tif", pixels, microns=0.25)
+    ugac.translate(translator, slide, out=tmp_path / "out", quiet=True)
+    view = look(keys := serve(translator, slide))
+    shown = np.hstack([tile(keys, view, "image", x=x)[..., 0] for x in range(6)])
+    assert view["in_view"] == 2
+    written = tifffile.imread(tmp_path / "out/images/slide.tif")
+    np.testing.assert_allclose(shown, written / 257, atol=0.52)
 
 
 def test_damage_is_shown_in_the_units_of_the_file(serve, tmp_path):
     pixels = blobs(0)[..., None]
     translator = identity_translator(GREY16, change=lambda x: 0.25 + x / 4)
     keys = serve(translator, save(tmp_path / "a.png", pixels[..., 0]))
-    shown = frame(keys, kind="blur", level=2)
-    damaged = perturb(pixels / 255, "blur", 2)
-    np.testing.assert_allclose(shown["input"], 255 * damaged, atol=1e-3)
-    np.testing.assert_allclose(shown["image"], 65535 * (0.25 + damaged / 4), atol=1)
+    view, damaged = look(keys, kind="blur", level=2), perturb(pixels / 255, "blur", 2)
+    assert view["ranges"]["input"] == [0, 255]
+    np.testing.assert_allclose(tile(keys, view, "input")[..., :1], 255 * damaged, atol=0.51)
+    at = values(keys, view, 3, 4)
+    assert at["input"] == pytest.approx(255 * damaged[3, 4], abs=1e-2)
+    assert at["image"] == pytest.approx(65535 * (0.25 + damaged[3, 4] / 4), abs=1)
     moved = np.sqrt(np.square(damaged - pixels / 255).mean())
-    assert shown["moved"] == pytest.approx({"input": moved, "image": moved / 4}, rel=1e-3)
+    expected = {"input": moved, "image": moved / 4}
+    assert view["measures"]["moved"] == pytest.approx(expected, rel=1e-3)
 
 
-def test_a_large_image_is_shown_through_a_window(serve, tmp_path, monkeypatch):
-    monkeypatch.setattr("ugac.viewer.scene.WINDOW_SIDE", 40)
-    translator, pixels = random_translator(GREY8, GREY8), blobs(0, (32, 480))
-    shown = frame(serve(translator, save(tmp_path / "a.png", pixels)), top=9, left=333)
-    assert (shown["window"], shown["top"]) == ([32, 40], 0)
-    np.testing.assert_array_equal(shown["input"][..., 0], pixels[:, 333:373])
-    np.testing.assert_allclose(shown["image"][..., 0], translator(pixels).image[:, 333:373], atol=1)
+def test_damage_to_an_empty_slice_raises_no_flag(serve, tmp_path):
+    volume = np.dstack([discs(seed) for seed in range(40)] + [np.zeros((32, 32), np.uint8)] * 3)
+    scan = save_nifti(tmp_path / "a.nii", volume)
+    keys = serve(with_detector(identity_translator(GREY8), read_image(scan).pixels / 255), scan)
+    view = look(keys, z=42, kind="bias", level=1)
+    assert (view["flagged"], view["measures"]["empty"]) == (False, True)
+    view = look(keys, z=9, kind="impulse", level=3)
+    assert (view["flagged"], view["flagged_undamaged"]) == (True, False)
+    assert not view["measures"]["empty"]
 
 
-def test_a_dicom_series_is_one_volume_whether_given_or_dropped(serve, tmp_path):
-    save_series(tmp_path / "ct", ct_head())
+def test_a_real_target_lies_on_the_grid_of_its_input(serve, tmp_path):
+    volume = head(0, (20, 24, 8))
+    for name in "ab":
+        save_nifti(tmp_path / "t1" / f"{name}.nii", volume)
+    # Stored the other way round, at another gain, and short of two slices.
+    mirrored = nibabel.affines.from_matvec(np.diag([-1, 1, 1]), [19, 0, 0])
+    save_nifti(tmp_path / "t2" / "b.nii.gz", 3 * volume[::-1, :, :6], mirrored)
+    keys = serve(identity_translator(MRI), tmp_path / "t1", targets=[tmp_path / "t2"])
+    assert look(keys, 0)["target"] is look(keys, 1, reverse=True)["target"] is None
+    view = look(keys, 1)
+    at = values(keys, view, 9, 7)
+    assert (view["target"], at["target"]) == ("b.nii.gz", pytest.approx(at["image"], rel=0.02))
+    assert values(keys, look(keys, 1, z=7), 9, 7)["target"] == "no data"
+
+    with pytest.raises(ugac.UgacError, match="no partner for any input"):
+        files = [save_nifti(tmp_path / name / "a.nii", volume) for name in ("sub-1", "sub-2")]
+        serve(identity_translator(MRI), files[0], targets=files[1:])
+
+
+def test_the_volumes_of_a_series_share_a_gain(serve, tmp_path):
+    volume = head(0, (20, 24, 8))
+    scan = save_nifti(tmp_path / "a.nii", np.stack([volume / 2, volume], 3))
+    keys = serve(identity_translator(MRI), scan)
+    first, second = (values(keys, look(keys, frame=n), 9, 9)["image"][0] for n in (0, 1))
+    assert (look(keys)["frames"], first) == (2, pytest.approx(second / 2, abs=1))
+
+
+def test_dropped_series_are_volumes_with_names_of_their_own(serve, tmp_path):
+    files = list(save_series(tmp_path / "ct", ct_head()).iterdir())
     keys = serve(identity_translator(CT), tmp_path / "ct")
-    for path in (tmp_path / "ct").iterdir():
-        ask(f"{keys.address}drops/5", "PUT", params={"name": path.name}, content=path.read_bytes())
-    assert ask(f"{keys.address}drops/5", "POST").json() == {"first": 1}
-    assert names(keys) == ["ct", "dropped"]
-    assert frame(keys, 1)["shape"][0] == 6
-    np.testing.assert_array_equal(frame(keys, 0)["image"], frame(keys, 1)["image"])
-    archive = zipfile.ZipFile(io.BytesIO(ask(f"{keys.address}files/0/result").content))
-    assert sum(n.startswith("images/ct/") and n[-1] != "/" for n in archive.namelist()) == 6
+    assert (drop(keys, files), drop(keys, files)) == (1, 2)
+    assert names(keys) == ["ct", "drop-1", "drop-2"]
+    given = tile(keys, look(keys, 0), "image")
+    np.testing.assert_array_equal(given, tile(keys, view := look(keys, 2), "image"))
+    result = ask(f"{keys.address}files/2/result", params={"stamp": view["stamp"]})
+    assert "drop-2-a-to-b.zip" in result.headers["Content-Disposition"]
+    archive = zipfile.ZipFile(io.BytesIO(result.content))
+    assert sum(n.startswith("images/drop-2/") and n[-1] != "/" for n in archive.namelist()) == 6
 
 
 def test_only_the_printed_address_gets_in(serve, tmp_path):
@@ -105,8 +203,8 @@ def test_only_the_printed_address_gets_in(serve, tmp_path):
         "docs",
         "openapi.json",
         "static/..%2Froutes.py",
-        "files/-1/frame",
-        "files/1/frame",
+        "files/-1/view",
+        "files/1/view",
     ):
         assert ask(keys.address + path).status_code in (400, 404)
     assert "default-src 'none'" in ask(keys.address).headers["Content-Security-Policy"]
@@ -115,7 +213,7 @@ def test_only_the_printed_address_gets_in(serve, tmp_path):
 
 
 def test_uploads_are_limited_and_stay_in_their_folder(serve, tmp_path, monkeypatch):
-    monkeypatch.setattr("ugac.viewer.session.MAX_UPLOADED_BYTES", 100)
+    monkeypatch.setattr("ugac.viewer.file_list.MAX_UPLOADED_BYTES", 100)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     keys = serve(identity_translator(GREY8))
 
@@ -126,9 +224,7 @@ def test_uploads_are_limited_and_stay_in_their_folder(serve, tmp_path, monkeypat
     assert put("streamed.png", iter([bytes(60), bytes(60)])).status_code == 413
     assert put("../../a.png", bytes(60)).is_success
     assert "past the limit" in put("b.png", bytes(60)).json()["error"]
-    assert [(p.parent.name, p.name) for p in tmp_path.rglob("*.png")] == [
-        ("dropped", "_._.._a.png")
-    ]
+    assert [(p.parent.name, p.name) for p in tmp_path.rglob("*.png")] == [("drop-1", "_._.._a.png")]
 
 
 def test_mistakes_at_the_start_are_explained(serve, tmp_path):

@@ -67,12 +67,20 @@ def translate(
         )
 
 
-@app.command(epilog="Example: ugac view run new_t1/")
+@app.command(epilog="Example: ugac view run new_t1/ --target new_t2/")
 def view(
     model: Model,
     inputs: Annotated[
-        list[Path] | None, typer.Argument(metavar="[INPUT]...", help="Images or folders to offer.")
+        list[Path] | None, typer.Argument(metavar="[INPUT]...", help="Images or folders to show.")
     ] = None,
+    target: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="TARGETS",
+            help="The real images to show beside the translations, matched to the inputs by name.",
+        ),
+    ] = None,
+    reverse: Reverse = False,
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="Default: any free one.")
     ] = 0,
@@ -80,6 +88,15 @@ def view(
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
-    """Look at translations and σ in a local page, and damage the input."""
+    """Explore translations and their uncertainty in your browser."""
     with plain_errors():
-        ugac.view(model, inputs or (), port=port, browser=browser, device=device, quiet=quiet)
+        ugac.view(
+            model,
+            inputs or (),
+            target=target or (),
+            reverse=reverse,
+            port=port,
+            browser=browser,
+            device=device,
+            quiet=quiet,
+        )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import product, zip_longest
+from itertools import product
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -153,7 +153,9 @@ class TiledPredictor:
         """
         for halvings in range(_MAX_HALVINGS + 1):
             try:
-                yield from replace(self, halvings=halvings)._pieces(source)
+                image = TiledImage(replace(self, halvings=halvings), source)
+                for tile in image.tiles:
+                    yield from image.pieces(tile, range(source.shape[0]))
                 return
             except RuntimeError as error:
                 if not is_out_of_memory(error):
@@ -178,87 +180,100 @@ class TiledPredictor:
             return self.tta.estimate(generator, slabs, corner)
         return Maps(self.tta.translation(generator, slabs, corner))
 
+
+class TiledImage:
+    """Translates any tiles and slices of one D×H×W×C array, in any order."""
+
     @torch.inference_mode()
-    def _pieces(self, source: Array) -> Iterator[tuple[Region, Maps[Pixels]]]:
-        generator, tiling = self.generator, self.tiling
+    def __init__(self, predictor: TiledPredictor, source: Array) -> None:
+        self._predictor, self._source, self._generator = predictor, source, predictor.generator
+        self._tiling, self._glass_maps = predictor.tiling, GlassMaps()
         depth, height, width, _ = source.shape
-        tiles = tiling.tiles(height, width)
-        if len(tiles) == 1:
-            yield from self._tile(generator, source, tiles[0])
+        self.tiles = self._tiling.tiles(height, width)
+        if len(self.tiles) > 1:
+            middle, areas = range(depth // 2, depth // 2 + 1), self._tiling.sample(height, width)
+            with true_float32:
+                self._generator = self._generator.for_tiles(
+                    lambda: torch.cat([self._read(middle, area) for area in areas])
+                )
+
+    def tile_with(self, box: Sequence[range]) -> Tile:
+        """Return the smallest tile that has these rows and columns, and their usual maps."""
+        if len(self.tiles) == 1:
+            return self.tiles[0]
+        whole = slice(0, self._source.shape[1]), slice(0, self._source.shape[2])
+        return self._tiling.part(Tile(whole, whole, whole), box)
+
+    @torch.inference_mode()
+    def pieces(self, tile: Tile, depths: range) -> Iterator[tuple[Region, Maps[Pixels]]]:
+        """Yield the maps of a few slices at a time. A later piece may replace part of glass."""
+        glass, known = self._predictor.glass, self._glass_maps
+        if glass is None or len(self.tiles) == 1:
+            yield from self._translated(tile, depths)
             return
-        middle, areas = range(depth // 2, depth // 2 + 1), tiling.sample(height, width)
-        with true_float32:
-            generator = generator.for_tiles(
-                lambda: torch.cat([self._read(source, middle, area) for area in areas])
-            )
+        region, size = (slice(0, 1), *tile.place), _size(tile.place)
+        box, colour = survey(self._source[region][0], glass)
+        is_new = not box and known.filled(colour, size) is None
+        if is_new and colour is not None and min(size) > 2 * self._tiling.reach + _GLASS_SIDE:
+            centre = [range((side - _GLASS_SIDE) // 2, (side + _GLASS_SIDE) // 2) for side in size]
+            ((_, maps),) = self._translated(self._tiling.part(tile, centre), depths)
+            known.learn(colour, maps)
+        if filled := known.filled(colour, size):
+            yield region, filled
+            yield from self._translated(self._tiling.part(tile, box), depths) if box else ()
+        else:
+            yield from self._translated(tile, depths)
 
-        def run(tile: Tile) -> Iterator[tuple[Region, Maps[Pixels]]]:
-            corner = tile.read[0].start, tile.read[1].start
-            generator.place_tile(corner, (tiling.padded_size(height), tiling.padded_size(width)))
-            return self._tile(generator, source, tile)
+    def _translated(self, tile: Tile, depths: range) -> Iterator[tuple[Region, Maps[Pixels]]]:
+        (read, keep, place), (depth, height, width, _) = tile, self._source.shape
+        if len(self.tiles) > 1:
+            padded = self._tiling.padded_size(height), self._tiling.padded_size(width)
+            self._generator.place_tile((read[0].start, read[1].start), padded)
+        count = max(PIXELS_IN_A_BATCH // 4**self._tiling.halvings // math.prod(_size(read)), 1)
+        stretches = [depths[start : start + count] for start in range(0, len(depths), count)]
 
-        known = GlassMaps()
-        for tile in tiles:
-            if self.glass is None:
-                yield from run(tile)
-                continue
-            region, size = (slice(0, 1), *tile.place), _size(tile.place)
-            box, colour = survey(source[region][0], self.glass)
-            is_new = not box and known.filled(colour, size) is None
-            if is_new and colour is not None and min(size) > 2 * self.reach + _GLASS_SIDE:
-                centre = [
-                    range((side - _GLASS_SIDE) // 2, (side + _GLASS_SIDE) // 2) for side in size
-                ]
-                ((_, maps),) = run(tiling.part(tile, centre))
-                known.learn(colour, maps)
-            if filled := known.filled(colour, size):
-                yield region, filled
-                yield from run(tiling.part(tile, box)) if box else ()
-            else:
-                yield from run(tile)
-
-    def _tile(
-        self, generator: Generator, source: Array, tile: Tile
-    ) -> Iterator[tuple[Region, Maps[Pixels]]]:
-        (read, keep, place), depth = tile, source.shape[0]
-        count = max(PIXELS_IN_A_BATCH // 4**self.halvings // math.prod(_size(read)), 1)
-        stretches = [range(depth)[start : start + count] for start in range(0, depth, count)]
+        def run(stretch: range) -> _Batch | None:
+            return self._run(stretch, read) if stretch else None
 
         # One batch ahead, since a slice's neighbours vote on it.
-        before, current = None, self._run(generator, source, stretches[0], read)
-        for stretch, following in zip_longest(stretches, stretches[1:]):
-            after = self._run(generator, source, following, read) if following else None
+        voters = self._predictor.tta.slices // 2
+        before = run(range(max(depths.start - voters, 0), depths.start))
+        beyond = range(depths.stop, min(depths.stop + voters, depth))
+        current = self._run(stretches[0], read)
+        for stretch, following in zip(stretches, [*stretches[1:], beyond], strict=True):
+            after = run(following)
             with true_float32:
                 maps = self._finish(before, current, after).apply(partial(_to_host, keep=keep))
             yield (slice(stretch.start, stretch.stop), *place), maps
             before, current = current, after or current
 
-    def _read(self, source: Array, stretch: range, area: Area) -> Tensor:
+    def _read(self, stretch: range, area: Area) -> Tensor:
         """Return an N×planes×H×W slab for each slice of a stretch, on the generator's device."""
-        reach = self.tta.slices // 2
-        read = self.tiling.padded(
-            slices(source, stretch.start - reach, stretch.stop + reach, *area)
+        reach = self._predictor.tta.slices // 2
+        read = self._tiling.padded(
+            slices(self._source, stretch.start - reach, stretch.stop + reach, *area)
         )
-        device = next(self.generator.parameters()).device
+        device = next(self._generator.parameters()).device
         batch = torch.from_numpy(read).to(device).permute(0, 3, 1, 2)
         return as_slabs(batch).contiguous(memory_format=torch.channels_last) if reach else batch
 
-    def _run(self, generator: Generator, source: Array, stretch: range, area: Area) -> _Batch:
-        slabs = self._read(source, stretch, area)
-        mixed = self.dtype != torch.float32
+    def _run(self, stretch: range, area: Area) -> _Batch:
+        slabs, corner = self._read(stretch, area), (area[0].start, area[1].start)
+        mixed = self._predictor.dtype != torch.float32
         with true_float32, torch.autocast(slabs.device.type, torch.bfloat16, mixed):
-            return _Batch(slabs, self.forward(generator, slabs, (area[0].start, area[1].start)))
+            return _Batch(slabs, self._predictor.forward(self._generator, slabs, corner))
 
     def _finish(self, before: _Batch | None, batch: _Batch, after: _Batch | None) -> Maps[Tensor]:
         source, maps = batch
-        if self.tta.slices > 1:
+        if self._predictor.tta.slices > 1:
             first = [before.maps.image[-1:]] if before else []
             last = [after.maps.image[:1]] if after else []
             image = vote(torch.cat([*first, maps.image, *last]))[len(first) :][: len(source)]
             source, maps = middle_slice(source), replace(maps.apply(middle_slice), image=image)
         if not torch.stack([values.sum() for values in maps.present().values()]).isfinite().all():
             raise UgacError("gives a non-finite translation. Check its units and the model.")
-        return self.uncertainty(source, maps) if self.uncertainty else maps
+        uncertainty = self._predictor.uncertainty
+        return uncertainty(source, maps) if uncertainty else maps
 
 
 def _size(area: Area) -> tuple[int, ...]:

@@ -16,6 +16,8 @@ def view(
     model: Translator | AnyPath,
     inputs: AnyPath | Iterable[AnyPath] = (),
     *,
+    target: AnyPath | Iterable[AnyPath] = (),
+    reverse: bool = False,
     port: int = 0,
     browser: bool = True,
     device: str = "auto",
@@ -23,17 +25,19 @@ def view(
 ) -> None:
     """Serve a page that shows input, translation and σ on this machine alone, until Ctrl-C.
 
-    `inputs` are the files and folders that it offers; more can be dropped on it. Port 0 is any
-    free one. The page's address goes to standard output, even if `quiet`.
+    `inputs` are the files and folders that it offers; more can be dropped on it. `target` names
+    their real counterparts, which are shown beside the translations. Port 0 is any free one. The
+    page's address goes to standard output, even if `quiet`.
     """
     require("viewer", "the viewer")
     from ugac.viewer.server import serving
 
     translator, display = load(model, device=device), Display(quiet)
+    translator.domains(reverse=reverse)  # a one-way model refuses at once
     translator.show_warnings(display)
     with (
         unwinding(),  # so that no dropped file stays behind
-        serving(translator, as_paths(inputs), port, display) as keys,
+        serving(translator, as_paths(inputs), as_paths(target), reverse, port, display) as keys,
         suppress(KeyboardInterrupt),
     ):
         print(keys.address, flush=True)

@@ -1,120 +1,106 @@
-"""The files that the page may show, and the work on them, one request at a time."""
+"""The views and downloads of the page's files, always of what the disk holds now."""
 
-import re
 import shutil
-from collections.abc import AsyncIterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
+from concurrent.futures import CancelledError
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Lock
+from threading import Event, Lock
+from typing import Any, NamedTuple
 
-from ugac.data.layout import is_collection
-from ugac.inference.jobs import Job, plan_jobs
+from ugac.inference.jobs import Job
 from ugac.inference.translate import translate_jobs
 from ugac.inference.translator import Translator
+from ugac.io.image import Image
 from ugac.io.outputs import marker
+from ugac.io.results import stamp_of
+from ugac.utils.devices import is_out_of_memory
 from ugac.utils.errors import UgacError, about
 from ugac.utils.progress import Display
-from ugac.viewer.scene import Scene
-
-MAX_UPLOADED_BYTES = 2 * 10**9  # of all dropped files together
-
-_UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^\.')  # in a file's name, on any system
+from ugac.viewer.pictures import Layer
+from ugac.viewer.scene import Scene, View
 
 
-class TooLarge(UgacError):
-    """An upload would pass the limit."""
-
-
-class FileList:
-    """The page knows an image only by its index in `jobs`."""
-
-    def __init__(self, folder: Path, display: Display) -> None:
-        self.jobs: list[Job] = []
-        self.room_bytes = MAX_UPLOADED_BYTES
-        self._folder, self._display = folder, display
-
-    def add(self, inputs: Sequence[Path]) -> int:
-        """List the images that `translate` would find, and return the index of the first."""
-        for path in inputs:
-            if not (path.exists() or is_collection(path)):
-                raise UgacError(f"{path}: does not exist. Check the path.")
-        first = len(self.jobs)
-        if inputs:
-            self.jobs += plan_jobs(inputs, self._display)
-        return first
-
-    def add_drop(self, drop: int) -> int:
-        """List files that were dropped together, so that DICOM slices form their series."""
-        if not (files := sorted(self._place(drop).glob("*"))):
-            raise UgacError("no file has arrived. Drop it again.")
-        return self.add(files)
-
-    async def receive(
-        self, drop: int, name: str, chunks: AsyncIterable[bytes], announced_bytes: int
-    ) -> None:
-        """Stream one file of a drop to disk. What does not arrive whole is removed."""
-        self._check_room(name, announced_bytes)
-        path, size = self._place(drop) / (_UNSAFE.sub("_", name) or "_"), 0
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("xb") as file:
-                try:
-                    async for chunk in chunks:
-                        self._check_room(name, len(chunk))
-                        size += len(chunk)
-                        self.room_bytes -= len(chunk)
-                        file.write(chunk)
-                except BaseException:
-                    self.room_bytes += size
-                    file.close()
-                    path.unlink()
-                    raise
-        except OSError as error:
-            raise UgacError(
-                f"{name}: cannot be stored ({error.strerror}). Give it to ugac view as INPUT."
-            ) from error
-
-    def _place(self, drop: int) -> Path:
-        return self._folder / str(drop) / "dropped"  # a series takes its folder's name
-
-    def _check_room(self, name: str, size_bytes: int) -> None:
-        if size_bytes > self.room_bytes:
-            raise TooLarge(
-                f"{name}: is past the limit of {MAX_UPLOADED_BYTES / 1e9:g} GB for all dropped "
-                "files. Give it to ugac view as INPUT."
-            )
+class _Subject(NamedTuple):
+    job: Job
+    reverse: bool
+    frame: int
+    stamp: str
 
 
 class Session:
     """Holds one file open, so memory does not grow with the files that were looked at."""
 
-    def __init__(self, translator: Translator, folder: Path) -> None:
-        self.translator, self._folder = translator, folder
-        self._open: dict[tuple[Job, bool], Scene] = {}
-        self._archives: dict[tuple[Job, bool], Path] = {}
-        self._lock = Lock()  # a generator holds state while it works through tiles or dropout
+    def __init__(
+        self, translator: Translator, targets: Mapping[Job, Job], reverse: bool, folder: Path
+    ) -> None:
+        """`targets` are those of the direction that `reverse` names."""
+        self.translator, self.reverse = translator, reverse
+        self._targets, self._folder = targets, folder
+        self._open: tuple[_Subject, Scene] | None = None
+        self._archives: dict[tuple[Job, bool, str], Path] = {}
+        self._looking, self._archiving, self._stop = Lock(), Lock(), Event()
 
-    @contextmanager
-    def scene(self, job: Job, *, reverse: bool) -> Iterator[Scene]:
-        """Lend a file's scene. Errors, the borrower's too, gain the file's name."""
-        with self._lock, about(job.name):
+    def target_of(self, job: Job, reverse: bool) -> Job | None:
+        return self._targets.get(job) if reverse == self.reverse else None
+
+    def look(self, job: Job, view: View) -> dict[str, Any]:
+        """Do `Scene.look`, and add the `stamp` of the files that the scene was read from."""
+        with self._looking, about(job.name):
+            subject = _Subject(job, view.reverse, view.frame, self._stamp(job, view.reverse))
             try:
-                if (job, reverse) not in self._open:
-                    self._open.clear()
-                    self._open[job, reverse] = Scene(self.translator, job.read(), reverse=reverse)
-                yield self._open[job, reverse]
-            except MemoryError as error:
-                raise UgacError("does not fit in memory. Split the image.") from error
+                if not self._open or self._open[0] != subject:
+                    self._open, target = None, self.target_of(job, view.reverse)
+                    scene = Scene(
+                        self.translator, job, target, reverse=view.reverse, frame=view.frame
+                    )
+                    self._open = subject, scene
+                return self._open[1].look(view) | {"stamp": subject.stamp}
+            except (MemoryError, RuntimeError) as error:
+                if isinstance(error, RuntimeError) and not is_out_of_memory(error):
+                    raise
+                raise UgacError("does not fit in memory. Free some, or split it.") from error
 
-    def archive(self, job: Job, *, reverse: bool) -> Path:
-        """Return a ZIP file of what `translate` writes for an image."""
-        with self._lock:
-            if (job, reverse) not in self._archives:
+    def layers(self, key: str) -> tuple[Image, dict[str, Layer]]:
+        """Return what `look` described under a key. This does not wait for the work under way."""
+        if (held := self._open) and (layers := held[1].layers(key)):
+            (job, reverse, _, stamp), scene = held
+            if self._stamp(job, reverse) == stamp:
+                return scene.image, layers
+        raise UgacError("the file has changed, or another is open. Try again.")
+
+    def archive(self, job: Job, reverse: bool, stamp: str) -> Path:
+        """Return a ZIP file of what `translate` writes for the file that had this stamp."""
+        with self._archiving:
+            self._require_unchanged(job, reverse, stamp)
+            if (job, reverse, stamp) not in self._archives:
                 stem = self._folder / f"result-{len(self._archives)}"
                 with TemporaryDirectory(dir=self._folder) as out:
-                    silent = Display(silent=True)
-                    translate_jobs(self.translator, lambda: [job], Path(out), silent, reverse)
-                    shutil.rmtree(marker(Path(out), "translate"))
-                    self._archives[job, reverse] = Path(shutil.make_archive(str(stem), "zip", out))
-            return self._archives[job, reverse]
+                    self._translate(job, reverse, Path(out))
+                    self._require_unchanged(job, reverse, stamp)
+                    archive = shutil.make_archive(str(stem), "zip", out)
+                self._archives[job, reverse, stamp] = Path(archive)
+            return self._archives[job, reverse, stamp]
+
+    def close(self) -> None:
+        """End a download that is being prepared."""
+        self._stop.set()
+
+    def _translate(self, job: Job, reverse: bool, out: Path) -> None:
+        self._stop, silent = Event(), Display(silent=True)
+        try:
+            translate_jobs(self.translator, lambda: [job], out, silent, reverse, stop=self._stop)
+        except CancelledError as error:
+            raise UgacError("the viewer was stopped before the download was ready.") from error
+        shutil.rmtree(marker(out, "translate"))
+
+    def _stamp(self, job: Job, reverse: bool) -> str:
+        target = self.target_of(job, reverse)
+        return stamp_of([*job.files(), *filter(Path.exists, target.files() if target else ())])
+
+    def _require_unchanged(self, job: Job, reverse: bool, stamp: str) -> None:
+        with about(job.name):
+            if self._stamp(job, reverse) != stamp:
+                raise UgacError(
+                    "changed on disk after it was shown. Look at the new one, and download again."
+                )

@@ -1,134 +1,252 @@
-// The pictures of a frame, with one zoom and one cursor for all of them.
+// The pictures, as OpenSeadragon maps with one zoom and one cursor for all of them.
 
-const GREYS = Array.from({ length: 256 }, (_, level) => [level, level, level]);
-const SMALLEST_VIEW_PIXELS = 8;
+const { Point, Rect } = OpenSeadragon;
+const MOST_ZOOM = 48; // screen pixels for one of the image
+const MINIMAP_FROM = 2048; // pixels along the longer side
+const FAILED = "Some pictures could not be loaded.";
 
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const share = (value) => Math.min(Math.max(value, 0), 1);
 
-/** Colour H×W×C values into a canvas: three channels as RGB, others' mean through `colours`. */
-function paint(canvas, values, [height, width], channels, [low, high], colours) {
-  const picture = new ImageData(width, height);
-  const gain = 255 / (high - low);
-  for (let pixel = 0; pixel < height * width; pixel++) {
-    let sum = 0;
-    for (let c = 0; c < channels; c++) sum += values[pixel * channels + c];
-    const colour = colours[clamp(Math.round((sum / channels - low) * gain), 0, 255)];
-    for (let c = 0; c < 3; c++) {
-      picture.data[4 * pixel + c] = channels === 3 ? (values[3 * pixel + c] - low) * gain : colour[c];
-    }
-    picture.data[4 * pixel + 3] = 255;
-  }
-  Object.assign(canvas, { width, height }).getContext("2d").putImageData(picture, 0, 0);
+/** Describe a view's tiles. OpenSeadragon's pixels are square, so long ones count as more. */
+function tileSource({ shape: [, rows, columns], aspect, tile_side }, address) {
+  const [down, across] = [Math.max(aspect, 1), Math.max(1 / aspect, 1)];
+  const maxLevel = Math.max(Math.ceil(Math.log2(Math.max(rows, columns) / tile_side)), 0);
+  return {
+    width: columns * across,
+    height: rows * down,
+    tileWidth: tile_side * across,
+    tileHeight: tile_side * down,
+    minLevel: 0,
+    maxLevel,
+    getNumTiles(level) {
+      const side = tile_side * 2 ** (maxLevel - level);
+      return new Point(Math.ceil(columns / side), Math.ceil(rows / side));
+    },
+    getTileUrl: (level, x, y) => `${address}&shrink=${2 ** (maxLevel - level)}&x=${x}&y=${y}`,
+    hasTransparency: () => false,
+  };
 }
 
-export class Panes {
-  #panes;
-  #frame = null;
-  #view = { zoom: 1, x: 0.5, y: 0.5 }; // its centre, as shares of the picture's sides
-  #cursor = null; // a pixel's [row, column]
-  #onCursor;
+class Pane {
+  #image = null;
+  #address = null;
 
-  /** `figures` are named by their maps. `onCursor` hears of the pixel under the pointer. */
-  constructor(figures, heat, onCursor) {
-    this.#onCursor = onCursor;
-    this.#panes = figures.map((figure) => {
-      const colours = figure.id === "sigma" ? heat : GREYS;
-      paint(figure.querySelector(".scale"), [...GREYS.keys()], [1, 256], 1, [0, 255], colours);
-      const canvas = figure.querySelector(".pane");
-      this.#listen(canvas);
-      return { name: figure.id, canvas, colours, picture: document.createElement("canvas") };
+  constructor(figure) {
+    this.figure = figure;
+    this.element = figure.querySelector(".map");
+    this.viewer = OpenSeadragon({
+      element: this.element,
+      drawer: "canvas",
+      showNavigationControl: false,
+      showNavigator: figure.id === "input",
+      navigatorAutoFade: false,
+      navigatorDisplayRegionColor: "#38d9f5",
+      navigatorHeight: 84,
+      navigatorWidth: 84,
+      autoResize: false,
+      animationTime: 0.25,
+      immediateRender: true,
+      imageLoaderLimit: 4,
+      maxZoomPixelRatio: MOST_ZOOM,
+      minZoomImageRatio: 1,
+      visibilityRatio: 1,
+      zoomPerScroll: 1.4,
+      gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
+    });
+    // A turned or mirrored scan would mislead.
+    this.viewer.addHandler("canvas-key", (event) => {
+      event.preventDefaultAction = /^[rf]$/i.test(event.originalEvent.key);
     });
   }
 
-  show(frame) {
-    if (String(frame.window) !== String(this.#frame?.window)) {
-      this.#view = { zoom: 1, x: 0.5, y: 0.5 };
-      this.#cursor = null;
+  /** Start to load the tiles at an address, unseen. */
+  async load(view, address) {
+    if (address !== this.#address) {
+      this.#address = address;
+      this.#image = await new Promise((resolve, reject) => {
+        this.viewer.addTiledImage({
+          tileSource: tileSource(view, address),
+          opacity: 0,
+          preload: true,
+          success: ({ item }) => resolve(item),
+          error: () => reject(new Error(FAILED)),
+        });
+      });
     }
-    this.#frame = frame;
-    for (const { name, picture, colours } of this.#panes) {
-      paint(picture, frame.maps[name], frame.window, frame.channels[name], frame.ranges[name], colours);
+  }
+
+  /** Wait for those that are in view. */
+  async loaded() {
+    await new Promise(requestAnimationFrame); // OpenSeadragon looks for them once in a frame
+    await new Promise((resolve) => this.#image.whenFullyLoaded(resolve));
+    if (!this.#address) throw new Error(FAILED);
+  }
+
+  /** Put the pictures that were loaded last in place of the older ones. */
+  reveal() {
+    const { world } = this.viewer;
+    this.#image.setOpacity(1);
+    while (world.getItemAt(0) !== this.#image) world.removeItem(world.getItemAt(0));
+  }
+
+  onFailure(listener) {
+    this.viewer.addHandler("tile-load-failed", ({ tiledImage }) => {
+      if (tiledImage !== this.#image) return;
+      this.#address = null; // so that the next `load` starts afresh
+      listener(new Error(FAILED));
+    });
+  }
+
+  clear() {
+    this.viewer.world.removeAll();
+    this.#image = this.#address = null;
+  }
+}
+
+export class Panes {
+  #all;
+  #shown = [];
+  #view = null;
+  #pointer = null; // the pane under it, and its place there
+  #moving = false;
+  #listeners;
+  /** What is in view, as shares of the picture's sides; all of it if there are none. */
+  edges = {};
+
+  /** Calls `onMove()`, `onCursor([row, column])`, `onShiftDrag(figure, x, y)` and `onFailure(error)`. */
+  constructor(figures, listeners) {
+    this.#listeners = listeners;
+    this.#all = figures.map((figure) => new Pane(figure));
+    this.#all.forEach((pane) => this.#listen(pane));
+    new ResizeObserver(() => this.#place()).observe(this.#all[0].element);
+  }
+
+  /** Show a view from the tiles at `addresses`, which are named by their figures, all at once. */
+  async show(view, addresses) {
+    const geometry = (each) => String([each?.shape, each?.aspect, Object.keys(each?.ranges ?? {})]);
+    const isNew = geometry(view) !== geometry(this.#view);
+    if (isNew) this.clear();
+    for (const { figure } of this.#all) figure.hidden = !addresses[figure.id];
+    this.#shown = this.#all.filter(({ figure }) => !figure.hidden);
+    await Promise.all(this.#shown.map((pane) => pane.load(view, addresses[pane.figure.id])));
+    this.#view = view;
+    if (isNew) this.#place();
+    await Promise.all(this.#shown.map((pane) => pane.loaded()));
+    this.#shown.forEach((pane) => pane.reveal());
+    this.#point();
+  }
+
+  clear() {
+    this.#all.forEach((pane) => pane.clear());
+    this.#shown = [];
+    this.#view = null;
+  }
+
+  /** Have the next view shown whole. */
+  showAllNext() {
+    this.edges = {};
+    this.#view = null;
+  }
+
+  fit() {
+    this.#shown[0]?.viewer.viewport.goHome();
+  }
+
+  /** Zoom to one screen pixel for each of the image's. */
+  actualSize() {
+    if (!this.#view) return;
+    const { viewport } = this.#shown[0].viewer;
+    viewport.zoomTo(this.#view.shape[2] / viewport.getContainerSize().x).applyConstraints();
+  }
+
+  /** Return the picture's height, where its width is one. */
+  get #height() {
+    return (this.#view.shape[1] * this.#view.aspect) / this.#view.shape[2];
+  }
+
+  /** Bring the `edges` into view, at the panes' present size. */
+  #place() {
+    if (!this.#view || !this.#all[0].element.clientWidth) return;
+    const { top = 0, bottom = 1, left = 0, right = 1 } = this.edges;
+    const bounds = new Rect(left, top * this.#height, right - left, (bottom - top) * this.#height);
+    this.#moving = true;
+    for (const { viewer, element } of this.#shown) {
+      viewer.viewport.resize(new Point(element.clientWidth, element.clientHeight), false);
+      viewer.viewport.fitBounds(bounds, true);
     }
-    this.#draw();
+    this.#moving = false;
+    this.#adapt();
   }
 
-  #listen(canvas) {
-    const on = (type, change) => {
-      const listener = (event) => {
-        change(event);
-        this.#draw();
-      };
-      canvas.addEventListener(type, listener, { passive: false });
-    };
-    on("wheel", (event) => this.#zoom(canvas, event));
-    on("pointerdown", (event) => canvas.setPointerCapture(event.pointerId));
-    on("pointermove", (event) => this.#point(canvas, event));
-    on("pointerleave", () => (this.#cursor = null));
-    on("dblclick", () => (this.#view = { zoom: 1, x: 0.5, y: 0.5 }));
-    new ResizeObserver(() => this.#draw()).observe(canvas);
+  #listen(pane) {
+    const { viewer, element, figure } = pane;
+    pane.onFailure(this.#listeners.onFailure);
+    viewer.addHandler("zoom", (event) => this.#follow(pane, event));
+    viewer.addHandler("pan", (event) => this.#follow(pane, event));
+    viewer.addHandler("animation", () => pane === this.#pointer?.pane && this.#point());
+    viewer.addHandler("canvas-drag", (event) => {
+      if (!event.shift) return;
+      event.preventDefaultAction = true;
+      this.#listeners.onShiftDrag(figure, event.delta.x, event.delta.y);
+    });
+    element.addEventListener("pointermove", ({ clientX, clientY }) => {
+      const box = element.getBoundingClientRect();
+      this.#pointer = { pane, at: new Point(clientX - box.left, clientY - box.top) };
+      this.#point();
+    });
+    element.addEventListener("pointerleave", () => {
+      this.#pointer = null;
+      this.#point();
+    });
   }
 
-  /** Return where the whole picture lies on a canvas, in CSS pixels. */
-  #place({ clientWidth, clientHeight }) {
-    const [rows, columns] = this.#frame.window;
-    const tall = rows * this.#frame.aspect;
-    const scale = this.#view.zoom * Math.min(clientWidth / columns, clientHeight / tall);
-    const [width, height] = [columns * scale, tall * scale];
-    const left = clientWidth / 2 - this.#view.x * width;
-    return { left, top: clientHeight / 2 - this.#view.y * height, width, height };
-  }
-
-  #under(canvas, event) {
-    const { left, top, width, height } = this.#place(canvas);
-    const box = canvas.getBoundingClientRect();
-    return [(event.clientX - box.left - left) / width, (event.clientY - box.top - top) / height];
-  }
-
-  #move(x, y) {
-    const edge = 0.5 / this.#view.zoom;
-    this.#view.x = clamp(this.#view.x + x, edge, 1 - edge);
-    this.#view.y = clamp(this.#view.y + y, edge, 1 - edge);
-  }
-
-  #zoom(canvas, event) {
-    event.preventDefault();
-    const [x, y] = this.#under(canvas, event);
-    const most = Math.max(...this.#frame.window, SMALLEST_VIEW_PIXELS) / SMALLEST_VIEW_PIXELS;
-    const pixels = event.deltaY * (event.deltaMode ? 30 : 1); // some wheels count in lines
-    this.#view.zoom = clamp(this.#view.zoom * Math.exp(-pixels / 400), 1, most);
-    const [nowX, nowY] = this.#under(canvas, event);
-    this.#move(x - nowX, y - nowY);
-    this.#point(canvas, event);
-  }
-
-  #point(canvas, event) {
-    if (event.buttons & 1) {
-      const { width, height } = this.#place(canvas);
-      this.#move(-event.movementX / width, -event.movementY / height);
+  #follow(leader, { immediately }) {
+    if (this.#moving || !this.#view) return;
+    this.#moving = true;
+    const { viewport } = leader.viewer;
+    for (const { viewer } of this.#shown.filter((pane) => pane !== leader)) {
+      viewer.viewport.zoomTo(viewport.getZoom(), null, immediately);
+      viewer.viewport.panTo(viewport.getCenter(), immediately);
     }
-    const [x, y] = this.#under(canvas, event);
-    const [rows, columns] = this.#frame.window;
-    const inside = x >= 0 && x < 1 && y >= 0 && y < 1;
-    this.#cursor = inside ? [Math.floor(y * rows), Math.floor(x * columns)] : null;
+    this.#moving = false;
+    const { x, y, width, height } = viewport.getBounds();
+    const [top, bottom] = [y, y + height].map((edge) => share(edge / this.#height));
+    this.edges = { top, bottom, left: share(x), right: share(x + width) };
+    this.#adapt();
+    this.#listeners.onMove();
   }
 
-  #draw() {
-    if (!this.#frame) return;
-    const [rows, columns] = this.#frame.window;
-    for (const { canvas, picture } of this.#panes) {
-      canvas.width = canvas.clientWidth * devicePixelRatio;
-      canvas.height = canvas.clientHeight * devicePixelRatio;
-      const { left, top, width, height } = this.#place(canvas);
-      const context = canvas.getContext("2d");
-      context.scale(devicePixelRatio, devicePixelRatio);
-      context.imageSmoothingEnabled = width * devicePixelRatio < columns;
-      context.drawImage(picture, left, top, width, height);
-      if (!this.#cursor) continue;
-      const [across, down] = [width / columns, height / rows];
-      const [x, y] = [left + this.#cursor[1] * across, top + this.#cursor[0] * down];
-      Object.assign(context, { strokeStyle: "#38d9f5", lineWidth: 1.5 });
-      context.strokeRect(x - 2, y - 2, across + 4, down + 4);
+  /** Show enlarged pixels as squares, and a minimap while a large image is zoomed into. */
+  #adapt() {
+    const [, rows, columns] = this.#view.shape;
+    const { viewport, navigator } = this.#shown[0].viewer;
+    const isReduced = viewport.getZoom() * viewport.getContainerSize().x * devicePixelRatio < columns;
+    for (const { viewer } of this.#shown) viewer.drawer.setImageSmoothingEnabled(isReduced);
+    const isZoomed = viewport.getZoom() > 1.5 * viewport.getHomeZoom();
+    const needed = isZoomed && Math.max(rows, columns) > MINIMAP_FROM;
+    navigator.element.classList.toggle("unneeded", !needed);
+  }
+
+  /** Mark the pixel under the pointer in every pane, and report it. */
+  #point() {
+    const cursor = this.#view && this.#pointer ? this.#pixelAt(this.#pointer) : null;
+    for (const { figure } of this.#shown) {
+      const mark = figure.querySelector(".cursor");
+      mark.hidden = !cursor;
+      if (!cursor) continue;
+      const [across, down] = [1 / this.#view.shape[2], this.#height / this.#view.shape[1]];
+      const pixel = new Rect(cursor[1] * across, cursor[0] * down, across, down);
+      const { x, y, width, height } =
+        this.#pointer.pane.viewer.viewport.viewportToViewerElementRectangle(pixel);
+      Object.assign(mark.style, { left: `${x}px`, top: `${y}px`, width: `${width}px`, height: `${height}px` });
     }
-    this.#onCursor(this.#frame, this.#cursor);
+    this.#listeners.onCursor(cursor);
+  }
+
+  #pixelAt({ pane, at }) {
+    const { x, y } = pane.viewer.viewport.pointFromPixel(at, true);
+    const shares = [y / this.#height, x];
+    if (shares.some((each) => each < 0 || each >= 1)) return null;
+    return shares.map((each, axis) => Math.floor(each * this.#view.shape[axis + 1]));
   }
 }
