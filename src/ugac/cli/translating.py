@@ -88,7 +88,7 @@ def view(
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
-    """Explore translations and their uncertainty in your browser."""
+    """Look at translations and σ in a browser."""
     with plain_errors():
         ugac.view(
             model,
