@@ -266,6 +266,8 @@ class Cache:
         self._lock = Lock()
 
     def keep(self, array: Array) -> Array:
+        if isinstance(array, Frames):
+            return replace(array, parts=[self.keep(part) for part in array.parts])
         size = byte_count(array.shape, array.dtype)
         with self._lock:
             if fits := size <= self._memory_left:

@@ -1,6 +1,5 @@
 """Finding the images in a folder, and reading a file of any format."""
 
-import codecs
 import os
 import re
 from collections import Counter
@@ -16,6 +15,7 @@ from ugac.io.image import Image
 from ugac.io.no_data import split_nan
 from ugac.io.paths import FORMATS, with_suffix, without_suffix
 from ugac.io.summary import BOUNDS, IMAGES, SIGMA, holds_translations
+from ugac.io.text import decoded
 from ugac.utils.errors import UgacError, listing, unreadable
 
 _SYNTHETIC = re.compile(r"_desc-[A-Za-z0-9]*[Ss]ynthetic")  # as translate names a BIDS file
@@ -141,10 +141,8 @@ def _is_list(path: Path) -> bool:
 def _entries(text_file: Path) -> list[Path]:
     """Return a list's paths, which start at its own folder or else at the current one."""
     try:
-        data = text_file.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # from PowerShell
-        text = data.decode("utf-16") if wide else data.decode("utf-8-sig", "surrogateescape")
-    except (OSError, UnicodeError) as error:
+        text = decoded(text_file.read_bytes())
+    except OSError as error:
         raise UgacError(f"{text_file}: {unreadable(error)}") from error
     entries, problems = [], []
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):

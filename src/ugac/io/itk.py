@@ -17,11 +17,12 @@ from ugac.io.outputs import writing
 from ugac.io.paths import suffix_of, with_suffix
 from ugac.io.volumes import check_volumes, in_patient_order
 from ugac.utils.errors import UgacError
+from ugac.utils.extras import install_command
 
 try:
     import SimpleITK
 except ImportError as error:
-    raise UgacError("needs SimpleITK. Install it with: pip install 'ugac[itk]'") from error
+    raise UgacError(f"needs SimpleITK. Run: {install_command('itk')}") from error
 
 # By suffix: the format, ITK's name for it, and the suffix of a header with its data in one file.
 _FORMATS = {

@@ -23,7 +23,7 @@ class _Masked:
         return self.combine(self.pixels[region], self.mask[region])
 
 
-class _FrameMasks(Frames):
+class FrameMasks(Frames):
     """The mask of each volume. Read as one array, it marks what any of them lacks."""
 
     @property
@@ -72,7 +72,7 @@ def split_nan(image: Image) -> Image:
         return image
     finite = [Converted(part, lambda x: np.nan_to_num(x, posinf=0, neginf=0)) for part in parts]
     if len(parts) > 1:
-        return replace(image, pixels=Frames(finite), no_data=_FrameMasks(masks))
+        return replace(image, pixels=Frames(finite), no_data=FrameMasks(masks))
     return replace(image, pixels=finite[0], no_data=union(image.no_data, masks[0]))
 
 

@@ -10,6 +10,7 @@ from ugac.io.image import MAX_PIXELS, Image, Output, as_numbers, check_size
 from ugac.io.no_data import with_nan
 from ugac.io.outputs import replacing
 from ugac.io.paths import with_suffix
+from ugac.io.volumes import is_rgb
 from ugac.utils.errors import UgacError
 
 MAX_UNNAMED_CHANNELS = 16  # a longer last axis is taken for columns
@@ -30,8 +31,7 @@ def read(path: Path) -> Image:
 
     check_size(mapped().shape, MAX_PIXELS)
     pixels = Converted(rearranged(DiskArray(mapped), np.asarray), as_numbers)
-    colour = (pixels.shape[3], pixels.dtype.name) == (3, "uint8")
-    return Image(pixels, ".npy", NumpyWriter(axes), colour=colour)
+    return Image(pixels, ".npy", NumpyWriter(axes), colour=is_rgb(pixels))
 
 
 def _three_axes(shape: tuple[int, ...]) -> str:

@@ -1,6 +1,5 @@
 """`summary.csv`: the table of a result folder. People open it, edit it and save it again."""
 
-import codecs
 import csv
 import io
 from collections.abc import Iterable
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ugac.io.outputs import file_cell, marker, write_table
+from ugac.io.text import decoded
 
 IMAGES, SIGMA, SUMMARY = "images", "sigma", "summary.csv"
 BOUNDS = "lower", "upper"
@@ -73,11 +73,9 @@ def _table(folder: Path, size: int = -1) -> csv.DictReader[str] | None:
     """Open the summary in whichever encoding and dialect a spreadsheet has left it."""
     try:
         with (folder / SUMMARY).open("rb") as file:
-            data = file.read(size)
+            text = decoded(file.read(size))
     except OSError:
         return None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16", "replace") if wide else data.decode("utf-8-sig", "surrogateescape")
     for delimiter in ",;\t":
         table = csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter)
         try:

@@ -3,7 +3,6 @@
 import gc
 import math
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -32,6 +31,7 @@ from ugac.utils.devices import is_out_of_memory, seed_torch
 from ugac.utils.distributed import SINGLE, Ranks
 from ugac.utils.errors import Diverged, Stopped, UgacError
 from ugac.utils.progress import Display
+from ugac.utils.signals import deferred
 
 _SHEETS = 10
 _TRAINING_SHARE = 0.95  # of the time that is left; the rest is for sheets and checkpoints
@@ -160,7 +160,7 @@ class Trainer:
         board = ranks.is_rank0 and self.config.runtime.tensorboard
         with (
             folder.log.tensorboard(folder.path / "tensorboard", done) if board else nullcontext(),
-            deferred_signals() as signals,
+            deferred("SIGINT", "SIGTERM") as signals,
             self._display.bar("Training", steps, done) as advance,
         ):
             while done < steps and not (stop := ranks.all_max(max(signals, default=0))):
@@ -295,26 +295,6 @@ class Timer:
         yield
         self._saved_at = perf_counter()
         self._save_seconds = self._saved_at - started
-
-
-@contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Yield a list that collects the signals, in place of their usual effect.
-
-    A repeated signal is put off too: launchers often pass one on to a process that already has it.
-    """
-    received: list[int] = []
-    # Python lets only the main thread handle signals.
-    is_main = threading.current_thread() is threading.main_thread()
-    previous = {
-        number: signal.signal(number, lambda caught, _: received.append(caught))
-        for number in ((signal.SIGINT, signal.SIGTERM) if is_main else ())
-    }
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 def build_method(config: RunConfig, dataset: Dataset, processes: int = 1) -> Method:

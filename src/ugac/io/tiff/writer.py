@@ -18,6 +18,7 @@ from ugac.io.no_data import is_picture, with_alpha, with_nan
 from ugac.io.outputs import replacing
 from ugac.io.paths import with_suffix
 from ugac.io.tiff.samples import SIGNED_IN_IMAGEJ
+from ugac.io.volumes import is_rgb
 
 CHANNEL_AXES = "C", "S"
 DEFLATE = {"compression": "zlib", "compressionargs": {"level": 1}}
@@ -103,7 +104,7 @@ class TiffWriter:
         own = next((axis for axis in self.planes if axis in CHANNEL_AXES), None)
         sizes = {a: n for a, n in self.planes.items() if a not in CHANNEL_AXES or a == own}
         sizes = sizes or ({"Q": depth} if depth > 1 else {})
-        rgb = (channels, pixels.dtype.name) == (3, "uint8")
+        rgb = is_rgb(pixels)
         if self.scale.dialect == "imagej" and own != "C" and not rgb:  # its only samples are RGB
             own = "C"
         if own:
