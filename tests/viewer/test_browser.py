@@ -52,6 +52,8 @@ def test_a_large_colour_slide(page, serve, tmp_path):
     page.zoom("image", 190, 160, 7)
     for _ in range(2):
         page.drag("input", -170, -150)
+    minimap, mark = (page.find(name).rect for name in (".navigator", ".displayregion"))
+    assert 0.8 < (mark["x"] - minimap["x"]) / minimap["width"] < 1
     at = page.point("sigma", 195, 160)
     assert 2480 < at[0] < 2500 and 2980 < at[1] < 3000
     assert page.readout("input") == pixels[at].tolist()
@@ -62,7 +64,8 @@ def test_a_large_colour_slide(page, serve, tmp_path):
 
 def test_two_subjects_with_one_file_name_and_a_changed_input(page, serve, tmp_path):
     files = [save(tmp_path / f"sub-0{n}" / "T1w.png", blobs(n)) for n in (1, 2)]
-    page.open(serve(negative(GREY8), *files).single_use_address)
+    page.open(serve(with_card(negative(GREY8), heads=False), *files).single_use_address)
+    assert page.text("#sigma") == ""
 
     def check(subject, pixels):
         at = page.point("input", 30, -50)
@@ -83,7 +86,7 @@ def test_two_subjects_with_one_file_name_and_a_changed_input(page, serve, tmp_pa
 
 def test_a_flag_and_a_failure_are_in_sight(page, serve, tmp_path):
     known = np.stack([discs(seed) for seed in range(40)])[..., None] / 255
-    model = with_card(with_detector(negative(GREY8), known), heads=False, steps_planned=9)
+    model = with_card(with_detector(negative(GREY8), known), steps_planned=9)
     noise = np.random.default_rng(0).integers(256, size=(32, 32), dtype=np.uint8)
     photo = save(tmp_path / "a&amp;b.png", blobs(0, channels=3))
     page.open(serve(model, save(tmp_path / "noise.png", noise), photo).address)
@@ -92,7 +95,7 @@ def test_a_flag_and_a_failure_are_in_sight(page, serve, tmp_path):
     assert page.run("return [innerWidth, innerHeight]") == [1366, 680]
     warning, pane = (page.find(name).rect for name in ("#warnings", "#image .pane"))
     assert warning["y"] < pane["y"] < 680 - pane["height"]
-    assert page.text("#sigma") == page.text(".good, #failure") == ""
+    assert (page.text(".badge.bad"), page.text("#failure")) == ("unreliable here", "")
 
     page.choose("#file", "a&amp;b.png")
     assert page.text("#error").startswith("a&amp;b.png: is in colour")

@@ -127,6 +127,17 @@ def test_a_slide_of_finer_pixels_than_the_model_s_equals_its_download(serve, tmp
     np.testing.assert_allclose(shown, written / 257, atol=0.52)
 
 
+def test_tissue_on_glass_equals_its_download(serve, tmp_path):
+    domain = RGB8.model_copy(update={"background": (240, 240, 240)})
+    translator, pixels = random_translator(domain, domain), np.full((256, 1100, 3), 240, np.uint8)
+    pixels[90:130, 490:530] = blobs(0, (40, 40), 3)
+    slide = save_pyramid(tmp_path / "slide.tif", pixels)
+    ugac.translate(translator, slide, out=tmp_path / "out", quiet=True)
+    view = look(keys := serve(translator, slide))
+    shown = np.hstack([tile(keys, view, "image", x=x) for x in range(5)])
+    np.testing.assert_allclose(shown, tifffile.imread(tmp_path / "out/images/slide.tif"), atol=1)
+
+
 def test_damage_is_shown_in_the_units_of_the_file(serve, tmp_path):
     pixels = blobs(0)[..., None]
     translator = identity_translator(GREY16, change=lambda x: 0.25 + x / 4)

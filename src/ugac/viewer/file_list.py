@@ -48,8 +48,8 @@ class FileList:
         pairs = {a: b for a, b in pairs.items() if may_share_subject(a.source, b.source)}
         if not pairs:
             raise UgacError(
-                f"--target has no partner for any input: it has {targets[0].name}. Give inputs, "
-                "and name each subject's files alike, or give one input and its target."
+                "--target has no partner for any input. "
+                "Give each input and its target the same name, or give just one of each."
             )
         if lone := [job for job in self.jobs if job not in pairs]:
             self._display.warn(
@@ -65,7 +65,7 @@ class FileList:
         """List a drop's images under its folder's name, and return the index of the first."""
         folder, first = self._place(drop), len(self.jobs)
         if not (files := sorted(folder.glob("*"))):
-            raise UgacError("no file has arrived. Drop it again.")
+            raise UgacError("No file has arrived. Drop it again.")
         for job in self._listed(files):
             within = Path() if job.source == folder else Path(folder.name)  # a series is its folder
             self.jobs.append(replace(job, name=within / job.name, stem=within / job.stem))

@@ -84,7 +84,7 @@ class Section:
             every = range(self.shape[axis])
             wanted = every[::-1][span][::-1] if axis in self.axes.flipped else every[span]
             if not wanted:
-                raise UgacError("that place lies outside of the image. Reload the page.")
+                raise UgacError("That place lies outside of the image. Reload the page.")
             spans[self.axes.order[axis]] = slice(wanted[0], wanted[-1] + 1, wanted.step)
         return spans[0], spans[1], spans[2]
 

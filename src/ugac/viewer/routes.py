@@ -88,7 +88,7 @@ def _results(file_list: FileList, session: Session) -> APIRouter:
 
     def listed(index: int) -> Job:
         if index not in range(len(file_list.jobs)):
-            raise UgacError(f"there is no file {index}. Reload the page.")
+            raise UgacError(f"There is no file {index}. Reload the page.")
         return file_list.jobs[index]
 
     @routes.get("/model")

@@ -67,7 +67,7 @@ class Session:
             (job, reverse, _, stamp), scene = held
             if self._stamp(job, reverse) == stamp:
                 return scene.image, layers
-        raise UgacError("the file has changed, or another is open. Try again.")
+        raise UgacError("The file has changed on disk, or another tab has opened a different one.")
 
     def archive(self, job: Job, reverse: bool, stamp: str) -> Path:
         """Return a ZIP file of what `translate` writes for the file that had this stamp."""
@@ -91,7 +91,7 @@ class Session:
         try:
             translate_jobs(self.translator, lambda: [job], out, silent, reverse, stop=self._stop)
         except CancelledError as error:
-            raise UgacError("the viewer was stopped before the download was ready.") from error
+            raise UgacError("The viewer was stopped before the download was ready.") from error
         shutil.rmtree(marker(out, "translate"))
 
     def _stamp(self, job: Job, reverse: bool) -> str:

@@ -18,7 +18,7 @@ from ugac.io.arrays import Array, Cache, Pixels, Region
 from ugac.viewer.arrays import Blocks, Corner, Damaged, Mosaic, indices
 from ugac.viewer.opening import OpenImage
 
-_PIXELS_IN_A_BLOCK = 2**18  # of a volume, where a slice needs its neighbours anyway
+_PIXELS_IN_A_BLOCK = 2**18
 _MAX_SLICES = 8
 _MEMORY_BYTES = 2**28  # the rest of the blocks waits on disk
 
@@ -48,7 +48,8 @@ class Translation:
         places = zip(self._tiled.tiles[0].place, self._ratios, strict=True)
         sides = [math.ceil(place.stop / max(ratio, 0.5)) for place, ratio in places]
         sides = sides if len(self._tiled.tiles) > 1 else list(shape[1:3])
-        depth = min(max(_PIXELS_IN_A_BLOCK // math.prod(sides), 1), _MAX_SLICES)
+        # A block also runs on the slices that vote on its ends, so a thin one wastes work.
+        depth = min(max(_PIXELS_IN_A_BLOCK // math.prod(sides), translator.context), _MAX_SLICES)
         self.blocks = Blocks(shape, (depth, *sides))
 
     def translate(self, corner: Corner) -> None:

@@ -34,8 +34,6 @@ export function showModel(model) {
   byId("reverse").add(new Option(`${a} → ${b}`, false));
   if (model.two_way) byId("reverse").add(new Option(`${b} → ${a}`, true));
   byId("reverse").disabled = !model.two_way;
-  part("sigma", ".badge").textContent = model.calibrated ? "calibrated" : "not calibrated";
-  part("sigma", ".badge").classList.add(model.coverage ? "good" : "caution");
   part("sigma", ".scale").style.backgroundImage = `linear-gradient(90deg, ${model.heat.map((rgb) => `rgb(${rgb})`)})`;
   for (const [kind, { title }] of Object.entries(model.damage)) byId("kind").add(new Option(title, kind));
   byId("level").max = model.levels.length - 1;
@@ -82,8 +80,15 @@ export function showView(model, view, { reverse, level, unlimited }) {
     target: view.target,
   };
   for (const [id, text] of Object.entries(captions)) part(id, "figcaption span").textContent = text;
+  showBadge(model, view);
   showProgress(view, unlimited);
   showMeasures(view, level);
+}
+
+function showBadge({ calibrated, coverage }, { flagged }) {
+  const usual = [calibrated ? "calibrated" : "not calibrated", coverage ? "good" : "caution"];
+  const [textContent, tone] = flagged ? ["unreliable here", "bad"] : usual;
+  Object.assign(part("sigma", ".badge"), { textContent, className: `badge ${tone}` });
 }
 
 function showProgress({ missing, in_view, paused }, unlimited) {

@@ -1,9 +1,10 @@
 // The pictures, as OpenSeadragon maps with one zoom and one cursor for all of them.
 
+import { failureOf } from "./server.js";
+
 const { Point, Rect } = OpenSeadragon;
 const MOST_ZOOM = 48; // screen pixels for one of the image
 const MINIMAP_FROM = 2048; // pixels along the longer side
-const FAILED = "Some pictures could not be loaded.";
 
 const share = (value) => Math.min(Math.max(value, 0), 1);
 
@@ -30,6 +31,7 @@ function tileSource({ shape: [, rows, columns], aspect, tile_side }, address) {
 class Pane {
   #image = null;
   #address = null;
+  #failure = null; // the promise of an error, once a tile has not loaded
 
   constructor(figure) {
     this.figure = figure;
@@ -61,15 +63,15 @@ class Pane {
 
   /** Start to load the tiles at an address, unseen. */
   async load(view, address) {
-    if (address !== this.#address) {
-      this.#address = address;
+    if (address !== this.#address || this.#failure) {
+      [this.#address, this.#failure] = [address, null];
       this.#image = await new Promise((resolve, reject) => {
         this.viewer.addTiledImage({
           tileSource: tileSource(view, address),
           opacity: 0,
           preload: true,
           success: ({ item }) => resolve(item),
-          error: () => reject(new Error(FAILED)),
+          error: ({ message }) => reject(new Error(message)),
         });
       });
     }
@@ -79,7 +81,7 @@ class Pane {
   async loaded() {
     await new Promise(requestAnimationFrame); // OpenSeadragon looks for them once in a frame
     await new Promise((resolve) => this.#image.whenFullyLoaded(resolve));
-    if (!this.#address) throw new Error(FAILED);
+    if (this.#failure) throw await this.#failure;
   }
 
   /** Put the pictures that were loaded last in place of the older ones. */
@@ -90,10 +92,10 @@ class Pane {
   }
 
   onFailure(listener) {
-    this.viewer.addHandler("tile-load-failed", ({ tiledImage }) => {
-      if (tiledImage !== this.#image) return;
-      this.#address = null; // so that the next `load` starts afresh
-      listener(new Error(FAILED));
+    this.viewer.addHandler("tile-load-failed", ({ tiledImage, tile }) => {
+      if (tiledImage !== this.#image || this.#failure) return;
+      this.#failure = failureOf(tile.getUrl());
+      this.#failure.then((error) => tiledImage === this.#image && listener(error));
     });
   }
 
@@ -224,6 +226,7 @@ export class Panes {
     for (const { viewer } of this.#shown) viewer.drawer.setImageSmoothingEnabled(isReduced);
     const isZoomed = viewport.getZoom() > 1.5 * viewport.getHomeZoom();
     const needed = isZoomed && Math.max(rows, columns) > MINIMAP_FROM;
+    navigator.updateSize(); // it was made while the page hid it
     navigator.element.classList.toggle("unneeded", !needed);
   }
 

@@ -3,14 +3,23 @@
 const query = (values) =>
   new URLSearchParams(Object.entries(values).filter(([, value]) => value !== undefined));
 
-async function ask(address, options) {
+async function request(address, options) {
   const response = await fetch(address, options).catch(() => {
     throw new Error("The viewer does not answer. If it has stopped, run ugac view again.");
   });
-  if (response.ok) return response.json();
+  if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
   throw new Error(error ?? `The viewer failed (status ${response.status}). See its terminal.`);
 }
+
+const ask = async (address, options) => (await request(address, options)).json();
+
+/** Return an error that tells why a tile did not load, which an image element does not. */
+export const failureOf = (address) =>
+  request(address).then(
+    () => new Error("Some pictures could not be loaded."),
+    (error) => error,
+  );
 
 export const getModel = () => ask("model");
 export const getFiles = () => ask("files");

@@ -4,6 +4,8 @@ import { rough } from "./captions.js";
 
 const DRAG_PIXELS = 300; // that move the level by a whole window
 
+const typable = (value) => (Math.abs(value) >= 1000 ? Math.round(value) : +value.toPrecision(4));
+
 export class Windows {
   #figures;
   #ranges = {};
@@ -46,8 +48,8 @@ export class Windows {
       figure.querySelector(".low").textContent = rough(low);
       figure.querySelector(".high").textContent = rough(high);
       const [width, centre] = figure.querySelectorAll("input");
-      if (width !== typing) width.value = +(high - low).toPrecision(4);
-      if (centre !== typing) centre.value = +((low + high) / 2).toPrecision(4);
+      if (width !== typing) width.value = typable(high - low);
+      if (centre !== typing) centre.value = typable((low + high) / 2);
     }
   }
 
