@@ -14,7 +14,9 @@ from scans import ct_head, head, save_nifti, save_series
 import ugac
 from ugac import UgacError
 from ugac.data.normalization import Domain
+from ugac.inference.images import translated
 from ugac.inference.sharing import SharedDevice
+from ugac.io.files import read_image
 from ugac.io.summary import read_summary
 
 FLOAT = Domain(channels=1, dtype="float32", low=0, high=500)
@@ -136,3 +138,10 @@ def test_float32_is_true_float32_and_the_callers_switches_come_back(tmp_path, ou
     ugac.translate(model, save(tmp_path / "a.png", blobs(0)), out=out)
     assert seen == [("ieee", "ieee")] * 2
     assert (switches(), torch.get_num_threads()) == (before, threads)
+
+
+def test_progress_moves_with_each_tile(tmp_path):
+    shares, image = [], read_image(save(tmp_path / "a.png", blobs(0, (1100, 700))))
+    translated(identity_translator(GREY8), image, between_tiles=shares.append)
+    assert len(shares) > 1
+    assert sum(shares) == pytest.approx(1)

@@ -44,11 +44,6 @@ class Source:
     def __str__(self) -> str:
         return str(self.given or self.folder)
 
-    def parts_of(self, path: Path) -> list[Path]:
-        """Return all the files that one of its images is read from."""
-        inputs = path, *self.further.get(path, ())
-        return [part for each in inputs for part in self.series.get(each, [each])]
-
 
 def sequence_of(path: Path) -> str:
     """Return the word that a file's name ends in, such as T1w or flair; else nothing."""
@@ -230,7 +225,8 @@ def _name(given: Path, files: list[Path]) -> str:
     if len(words) == 1 and "" not in words and (len(files) > 1 or LABEL.search(files[0].name)):
         return words.pop()
     whole = Path(abspath(given))  # noqa: PTH100
-    parts = [whole.stem] if given.is_file() else without_suffix(whole).parts
+    whole = whole.parent if files == [given] else whole  # an image's name may be a patient's
+    parts = [whole.stem] if whole.is_file() else without_suffix(whole).parts
     return next(filter(None, (_WILDCARDS.sub("", p).strip("_-. ") for p in reversed(parts))))
 
 

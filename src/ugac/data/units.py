@@ -42,15 +42,14 @@ def _match_channels(domain: Domain, sample: Pixels) -> Converter:
         return np.asarray
     if domain.channels in (1, 3) and is_grey(sample) and not domain.channel_ranges:
         return lambda x: np.broadcast_to(x[..., :1], (*x.shape[:-1], domain.channels))
-    if (channels, domain.channels, sample.dtype) == (3, 1, np.uint8):
+    if (channels, domain.channels, sample.dtype.name) == (3, 1, "uint8"):
         raise UgacError(
             "is in colour (3 channels), but the training files were grey. Save it as a grey "
             "image, or check the model and the direction."
         )
     raise UgacError(
-        f"has {channels} channel(s), but its domain has {domain.channels}. "
-        "Check the direction, and with ugac inspect how its axes are read. Only translate "
-        "takes a 4-D series frame by frame."
+        f"has {channels} channel(s), but its domain has {domain.channels}. Check the direction, "
+        "and see how ugac inspect reads its axes."
     )
 
 

@@ -1,5 +1,6 @@
 """Translating an `Image` into the maps that files get, on the grid of its file."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import median
@@ -42,17 +43,22 @@ def translated(
     *,
     reverse: bool = False,
     device: SharedDevice | None = None,
-    between_tiles: Callable[[], None] = lambda: None,
+    between_tiles: Callable[[float], None] = lambda _: None,
 ) -> Translation:
-    """Return what `translate` writes for an image. `between_tiles` may raise, to end it early."""
+    """Return what `translate` writes for an image.
+
+    `between_tiles` gets each tile's share of the image, and may raise to end it early.
+    """
     source, target = translator.domains(reverse=reverse)
     predictor = replace(translator.predictor(reverse=reverse), glass=glass_of(image, source))
 
-    def convert(maps: Maps[Pixels]) -> Maps[Pixels]:
-        between_tiles()
-        return as_written(maps, target)
-
     def maps_of(frame: InDomain) -> Maps[Array]:
+        pixels = len(frames) * math.prod(frame.pixels.shape[:3])
+
+        def convert(maps: Maps[Pixels]) -> Maps[Pixels]:
+            between_tiles(math.prod(maps.image.shape[:3]) / pixels)
+            return as_written(maps, target)
+
         if device:
             maps = device.predict(predictor, frame.scaled, convert)
         else:
@@ -81,12 +87,12 @@ def frames_for(image: Image, domain: Domain) -> list[Image]:
     return [image] if image.pixels.shape[3] == domain.channels else image.frames()
 
 
-def shared_gain(frames: list[Image], domain: Domain) -> Converter | None:
+def shared_gain(frames: list[Image], domain: Domain, *, checked: bool = True) -> Converter | None:
     """Return one gain for all volumes of a series, which keeps its curves; None for one image."""
     if len(frames) == 1:
         return None
     brightest = max(frames, key=lambda frame: bright_level(measured_values(frame)))
-    return to_domain(brightest, domain, resample=False).convert
+    return to_domain(brightest, domain, resample=False, checked=checked).convert
 
 
 def _in_any_channel(mask: Pixels) -> Pixels:

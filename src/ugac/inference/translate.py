@@ -172,9 +172,18 @@ class _Worker:
         self, tasks: Sequence[_Task], note: Callable[[Outcome], None], display: Display
     ) -> list[_Done]:
         def work(task: _Task) -> _Done:
-            done = self._attempt(task)
+            left = 1.0
+
+            def between_tiles(share: float) -> None:
+                nonlocal left
+                self._check_stop()
+                share = min(share, left)  # it starts over if memory runs out
+                left -= share
+                advance(share)
+
+            done = self._attempt(task, between_tiles)
             note(done.outcome)
-            advance()
+            advance(left)
             return done
 
         # Signals reach only the main thread, so none comes between a result's files and its row.
@@ -188,13 +197,13 @@ class _Worker:
         if self.stop.is_set():
             raise CancelledError
 
-    def _attempt(self, task: _Task) -> _Done:
+    def _attempt(self, task: _Task, between_tiles: Callable[[float], None]) -> _Done:
         self._check_stop()
         job, earlier = task
         try:
             with self.room if _is_large(job) else nullcontext():
                 self._check_stop()
-                return self._update(job, earlier)
+                return self._update(job, earlier, between_tiles)
         except UgacError as error:
             cause = str(error)
         except MemoryError:
@@ -203,7 +212,9 @@ class _Worker:
             return _Done(replace(earlier.outcome, error=f"{cause} Its earlier result stays."))
         return _Done(Outcome(job.name.as_posix(), cause, source=str(job.real_source)))
 
-    def _update(self, job: Job, earlier: Entry | None) -> _Done:
+    def _update(
+        self, job: Job, earlier: Entry | None, between_tiles: Callable[[float], None]
+    ) -> _Done:
         translator, source, stem = self.translator, str(job.real_source), job.stem.as_posix()
         recipe = (
             f"{SOFTWARE}, {self.model}, {DIRECTIONS[self.reverse]}, level {self.level}, "
@@ -227,7 +238,7 @@ class _Worker:
             image,
             reverse=self.reverse,
             device=self.device,
-            between_tiles=self._check_stop,
+            between_tiles=between_tiles,
         )
         outcome = Outcome(
             job.name.as_posix(),
