@@ -214,7 +214,7 @@ def test_bad_files_are_named_once_the_rest_is_reported(tmp_path, pairs, evaluate
     save(pairs[0] / "2.png", blobs(2, channels=3))
     (pairs[1] / "3.png").unlink()
     with pytest.raises(
-        UgacError, match=r"(?s)0\.png: is not a PNG.*2\.png: has 3.*1\.png: is 32×40"
+        UgacError, match=r"(?s)0\.png: is not a PNG.*2\.png: is in colour.*1\.png: is 32×40"
     ):
         evaluate(invert, *pairs)
     metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())

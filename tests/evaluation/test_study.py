@@ -368,3 +368,30 @@ def test_one_labelled_subject_with_both_scans_is_a_pair_among_many(
         save(tmp_path / "a" / f"{prefix}{index}_T1w.png", blobs(index))
         save(tmp_path / "b" / f"{prefix}{index + 3}_T2w.png", 255 - blobs(index + 3))
     assert evaluate(lambda image: 255 - image)["data"]["pairs"] == pairs
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_series_is_scored_whole_and_with_one_gain(evaluate, tmp_path, step):
+    """The truth may lie on a finer grid, and one mask serves every volume."""
+    volume = np.float32(np.dstack([blobs(0)] * 4)) + 50
+    series = np.stack([volume * gain for gain in (0.5, 1, 0.25)], axis=3)
+    truth, mask = series.copy(), np.uint8(np.ones_like(volume))
+    truth[..., 2] += 30
+    mask[..., 0] = 0
+    fine = np.diag([1, 1, 1 / step, 1])
+    files = {"a": series, "mask": mask, "short": truth[..., :2], "b": truth}
+    if step == 2:
+        files["b"] = ndimage.zoom(truth, (1, 1, 7 / 4, 1), order=1)
+    for name, values in files.items():
+        (tmp_path / name).mkdir()
+        affine = fine if name == "b" else np.eye(4)
+        nibabel.save(nibabel.Nifti1Image(values, affine), tmp_path / name / "s.nii")
+    model = identity_translator(MRI)
+    metrics = evaluate(model, mask=tmp_path / "mask", damage="blur")
+    ugac.translate(model, tmp_path / "a", out=tmp_path / "made", quiet=True)
+    gain = values_of(tmp_path / "made/images/s.nii").mean() / series.mean() / MRI.span
+    assert metrics["clean"]["mae"] == pytest.approx(gain * 30 / 3, rel=0.01)
+    stored = evaluate(model, compare=tmp_path / "made")
+    assert stored["compared"]["made"]["clean"] == pytest.approx(stored["clean"])
+    with pytest.raises(UgacError, match=r"has 2 volume\(s\), but its input has 3"):
+        evaluate(model, b="short", paired=True)

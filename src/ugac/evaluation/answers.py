@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ugac.data.conversion import to_domain
 from ugac.data.normalization import Domain
 from ugac.data.resampling import resize
 from ugac.evaluation.eval_set import Case, EvalImage
+from ugac.evaluation.series import unfolded
 from ugac.inference.images import Translation, translated
 from ugac.inference.translator import Translator
 from ugac.io.arrays import Array, Pixels, as_planes, slab
@@ -61,7 +61,7 @@ def model_answer(title: str, directed: Directed, scored: Domain) -> Answer:
         image = case.input.image
         translation = translated(model, image, reverse=reverse)
         written = replace(image, pixels=translation.maps.image, modality=target.modality)
-        output = to_domain(written, scored, resample=False, checked=other_units)
+        output = unfolded(written, scored, checked=other_units)
         own, convert = case.input.in_domain(source), output.convert
 
         def predict(slabs: Pixels) -> Pixels:

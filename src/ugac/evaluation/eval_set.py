@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from pathlib import Path
 from typing import Self
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ugac.data.alignment import misalignment, on_grid_of
-from ugac.data.conversion import in_plane, to_domain
+from ugac.data.conversion import in_plane
 from ugac.data.fingerprints import among, fingerprints
 from ugac.data.foreground import content, is_blank
 from ugac.data.image_stats import filled_slices
@@ -23,6 +23,7 @@ from ugac.data.reading import kept
 from ugac.data.subjects import Subjects
 from ugac.evaluation.held_out import Companions, HeldOut, Side, image_of
 from ugac.evaluation.metrics import look_unrelated
+from ugac.evaluation.series import by_volume, unfolded
 from ugac.io.arrays import Array, Pixels, slab, spread
 from ugac.io.image import Image
 from ugac.utils.errors import UgacError, about, listing
@@ -52,16 +53,16 @@ class EvalImage:
     @classmethod
     def of(cls, side: Side, path: Path, domain: Domain) -> Self:
         with about(path):
-            image = in_plane(image_of(side.files[path]), domain)
+            image = by_volume(partial(in_plane, domain=domain), image_of(side.files[path]))
             if math.prod(image.pixels.shape[1:3]) > _MAX_PIXELS:
                 raise UgacError(f"is past the limit of {_MAX_PIXELS:,} pixels to score. Crop it.")
-            scaled = to_domain(image, domain, resample=False).scaled
+            scaled = unfolded(image, domain).scaled
         return cls(path, side.name(path), side.subjects.of[path], image, domain, scaled)
 
     def in_domain(self, domain: Domain) -> EvalImage:
         if domain == self.domain:
             return self
-        scaled = to_domain(self.image, domain, resample=False).scaled
+        scaled = unfolded(self.image, domain).scaled
         return replace(self, domain=domain, scaled=scaled)
 
     def __getitem__(self, z: int) -> Pixels:
@@ -85,7 +86,7 @@ class EvalImage:
 
     def for_network(self) -> Array:
         """Return it at the domain's pixel size."""
-        return to_domain(self.image, self.domain).scaled
+        return unfolded(self.image, self.domain, resample=True).scaled
 
     @cached_property
     def network_size(self) -> tuple[int, ...]:
@@ -97,11 +98,11 @@ class EvalImage:
 
 
 def _marked(masks: Iterable[Array | None], z: int, size: tuple[int, ...]) -> Pixels:
-    """Tell where any of the masks is not zero in a slice."""
+    """Tell where any of the masks is not zero in a slice, of whichever volume of a series."""
     marked = np.zeros(size, bool)
     for mask in masks:
         if mask is not None:
-            marked |= slab(mask, z, 1)[0].any(axis=2)
+            marked |= slab(mask, z % mask.shape[0], 1)[0].any(axis=2)
     return marked
 
 
@@ -248,6 +249,14 @@ def blank_files(side: Side) -> set[Path]:
     return set(compress(side.files, is_blank(contrasts, _BLANK_SHARE)))
 
 
+def _as_deep(array: Array, own: EvalImage) -> Array:
+    """Return what lies on an input's voxels, provided that it has as many volumes."""
+    if array.shape[0] != own.depth:
+        found, wanted = (n // own.image.pixels.shape[0] for n in (array.shape[0], own.depth))
+        raise UgacError(f"has {found} volume(s), but its input has {wanted}. Give both as many.")
+    return array
+
+
 class _Builder:
     """Brings the files into their domains, and each input's companions onto its voxels."""
 
@@ -319,7 +328,7 @@ class _Builder:
             for folder in self._files.outputs:
                 path, image = self._companion(own, folder, labels=target.scaling == "labels")
                 with about(path):
-                    outputs.append(to_domain(image, target, resample=False).scaled)
+                    outputs.append(_as_deep(unfolded(image, target).scaled, own))
             mask = self._companion(own, masks, labels=True)[1] if masks else None
             no_data = [own.image.no_data, mask.no_data if mask else None]
             case = Case(own, no_data, mask.pixels if mask else None, outputs)
@@ -338,14 +347,19 @@ class _Builder:
 
     def _onto(self, own: EvalImage, image: Image, *, labels: bool) -> Image:
         """Bring an image onto an input's voxels. Memory cannot hold all of a study's copies."""
-        placed = on_grid_of(image, own.image, labels=labels)
-        return placed if placed.pixels is image.pixels else kept(placed, self._files.cache)
+
+        def placed(volume: Image) -> Image:
+            moved = on_grid_of(volume, own.image, labels=labels)
+            return moved if moved.pixels is volume.pixels else kept(moved, self._files.cache)
+
+        return by_volume(placed, image)
 
     def _paired(self, case: Case, target: EvalImage) -> Case:
         image = self._onto(case.input, target.image, labels=target.domain.scaling == "labels")
         truths = target.scaled
         if image.pixels is not target.image.pixels:
-            truths = to_domain(image, target.domain, resample=False, checked=False).scaled
+            truths = unfolded(image, target.domain, checked=False).scaled
+        truths = _as_deep(truths, case.input)
         pair = replace(case, target=target, truths=truths, no_data=[*case.no_data, image.no_data])
         if not pair.scored:
             raise UgacError(

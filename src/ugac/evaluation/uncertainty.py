@@ -7,7 +7,6 @@ from statistics import NormalDist, fmean
 
 import numpy as np
 
-from ugac.data.conversion import to_domain
 from ugac.data.normalization import Domain
 from ugac.data.perturbations import LEVELS, PERTURBATIONS
 from ugac.data.resampling import resize
@@ -16,9 +15,10 @@ from ugac.evaluation.eval_set import Case, EvalImage, some
 from ugac.evaluation.evaluator import Evaluator
 from ugac.evaluation.metrics import reliability, sparsification, spearman, thinned
 from ugac.evaluation.scores import Damage
+from ugac.evaluation.series import in_turn, unfolded
 from ugac.inference.maps import IMAGE_MAPS, Maps
 from ugac.inference.ood import is_flagged
-from ugac.io.arrays import Array, Pixels, slab
+from ugac.io.arrays import Array, Pixels, frames_of, slab
 from ugac.utils.errors import UgacError
 from ugac.utils.settings import Settings
 
@@ -125,7 +125,7 @@ class UncertaintyCheck:
 
         def notices(target: EvalImage) -> bool:
             try:
-                scaled = to_domain(target.image, eval_set.domains[0]).scaled
+                scaled = unfolded(target.image, eval_set.domains[0], resample=True).scaled
             except UgacError:  # which `translate` would report
                 return True
             return bool(is_flagged(detector.unfamiliarity(scaled)))
@@ -157,7 +157,7 @@ def maps_under(
 
 def _scaled_slice(written: Maps[Array], z: int, domain: Domain) -> Maps[Pixels]:
     def scaled(name: str, values: Array) -> Pixels:
-        own = slab(values, z, 1)[0, ..., : domain.channels]
+        own = slab(in_turn(frames_of(values)), z, 1)[0, ..., : domain.channels]
         return domain.scale(own) if name in IMAGE_MAPS else own / np.float32(domain.span)
 
     return written.apply_named(scaled)
