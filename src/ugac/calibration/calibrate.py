@@ -16,7 +16,13 @@ from ugac.calibration.checks import (
     require_unseen,
     too_few,
 )
-from ugac.calibration.fit import collect_samples, fit_error_model, needed_coverage, sigma_factor
+from ugac.calibration.fit import (
+    class_exponent,
+    collect_samples,
+    fit_error_model,
+    needed_coverage,
+    sigma_factor,
+)
 from ugac.data.layout import find_sources, oriented
 from ugac.evaluation.answers import Directed
 from ugac.evaluation.eval_set import Case, EvalSet
@@ -82,21 +88,28 @@ def calibrate(
             groups = _reversed(subjects, eval_set.swapped()) if reverse else subjects
             samples[direction] = collect_samples(Directed(plain, reverse), groups, advance)
             names = [group[0].input.name for group in groups]
-            report_errors(dict(zip(names, samples[direction], strict=True)), direction, display)
+            if not card.domains(direction)[1].palette:
+                report_errors(dict(zip(names, samples[direction], strict=True)), direction, display)
 
     record = Calibration(coverage=coverage, subjects=len(subjects), passes=plain.tta.passes)
+    # A class has no interval around it; only its probability of being wrong is corrected.
+    factors = {d: class_exponent(own) for d, own in samples.items() if card.domains(d)[1].palette}
+    graded = {name: own for name, own in samples.items() if name not in factors}
     error_models = {}
     if shortfall := too_few(len(subjects), len(eval_set.pairs), coverage):
-        factors = tuple(map(sigma_factor, samples.values()))
-        record = record.model_copy(update={"coverage": None, "sigma_factors": factors})
+        factors |= {name: sigma_factor(own) for name, own in graded.items()}
+        record = record.model_copy(update={"coverage": None})
         display.warn(f"σ is only rescaled, so there are no intervals. {shortfall}")
     else:
-        error_models = {name: fit_error_model(own, coverage) for name, own in samples.items()}
+        error_models = {name: fit_error_model(own, coverage) for name, own in graded.items()}
         display.say(
             f"Calibrated on {len(subjects)} subjects, for {100 * coverage:g}% coverage. The "
             "intervals include a safety margin for this number of subjects, so expect them to "
             f"cover about {needed_coverage(coverage, len(subjects)):.0%}."
         )
+    if factors:
+        each = tuple(factors.get(name, 1.0) for name in samples)
+        record = record.model_copy(update={"sigma_factors": each})
     images = [*(case.input for case in eval_set.pairs), *eval_set.targets]
     used = torch.cat([image.fingerprints for image in images])
     calibrated = replace(

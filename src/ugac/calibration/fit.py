@@ -34,6 +34,7 @@ _DAMAGE = [(kind, level) for level in (1, 2) for kind in ("gaussian", "uniform",
 _FEATURES = 384
 _MAX_FOLDS = 20
 _RIDGES = 0.001, 0.003, 0.01, 0.03, 0.1, 1.0
+_EXPONENTS = 0.01, 100.0
 
 _ROUNDING = 1e-9
 
@@ -42,7 +43,7 @@ class Sample(NamedTuple):
     """Rows of pixels."""
 
     cues: Tensor
-    errors: Tensor  # for each channel, the translation less the truth
+    errors: Tensor  # for each channel, the translation less the truth; for classes, one if wrong
     sigma: Tensor  # the model's own, in one column
     counted: Tensor  # whether it is of clean input's foreground, for which coverage is promised
 
@@ -55,7 +56,7 @@ def collect_samples(
     directed: Directed, subjects: Sequence[Sequence[Case]], advance: Callable[[], None]
 ) -> list[Sample]:
     """Return a sample of each subject, given its pairs."""
-    model, reverse = directed
+    (model, reverse), target = directed, directed.domains[1]
     with_cues = replace(model.uncertainty(reverse=reverse), error_model=None, with_cues=True)
     predictor = replace(model.predictor(reverse=reverse), uncertainty=with_cues)
     rng, damages = np.random.default_rng(0), cycle(_DAMAGE)
@@ -74,7 +75,11 @@ def collect_samples(
             (damaged, thinned(shown, others, rng) | thinned(rest, others // 2, rng)),
         ):
             maps, counted = _maps_at(predictor, source, wanted), shown[wanted] & (source is clean)
-            rows = maps.cues, maps.image - truth[wanted], maps.sigma, counted
+            cues, errors = maps.cues, maps.image - truth[wanted]
+            if target.palette:
+                errors = np.float32(target.other_class(maps.image, truth[wanted]))[:, None]
+                cues = errors[:, :0]
+            rows = cues, errors, maps.sigma, counted
             yield Sample(*map(torch.from_numpy, rows))
 
     def of_subject(cases: Sequence[Case]) -> Iterator[Sample]:
@@ -105,6 +110,18 @@ def sigma_factor(subjects: Sequence[Sample]) -> float:
     errors = sum(s.errors[s.counted].square().mean().item() for s in subjects)
     sigmas = sum(s.sigma[s.counted].clamp_min(MIN_SIGMA).square().mean().item() for s in subjects)
     return math.sqrt(errors / sigmas)
+
+
+def class_exponent(subjects: Sequence[Sample]) -> float:
+    """Return the k with which 1 − (1 − σ)ᵏ is on average the share of wrong classes."""
+    from scipy.optimize import brentq
+
+    def excess(exponent: float) -> float:
+        gaps = ((1 - (1 - s.sigma) ** exponent - s.errors)[s.counted] for s in subjects)
+        return sum(gap.mean().item() for gap in gaps)
+
+    low, high = _EXPONENTS
+    return low if excess(low) > 0 else high if excess(high) < 0 else brentq(excess, low, high)
 
 
 def fit_error_model(subjects: Sequence[Sample], coverage: float) -> ErrorModel:

@@ -21,6 +21,7 @@ from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
 
 _TOLERANCE = 1e-4  # of the range
+_TIED_SHARE = 0.001  # of a label map's pixels, where rounding may choose another class
 _CHECKED_SHAPES = (1, 64, 96), (3, 45, 67)
 _STIRLING_SHIFT = 4
 
@@ -119,8 +120,10 @@ def _largest_difference(data: bytes, translator: Translator, reverse: bool) -> f
         names = [output.name for output in session.get_outputs()]
         for name, values in zip(names, session.run(None, {"input": batch}), strict=True):
             expected = np.ravel([getattr(result, name) for result in results])
-            differences.append(np.abs(values.transpose(0, 2, 3, 1).ravel() - expected).max())
-    return float(np.max(differences) / target.span)
+            gaps = np.abs(values.transpose(0, 2, 3, 1).ravel() - expected)
+            largest = np.quantile(gaps, 1 - _TIED_SHARE) if target.holds_labels else gaps.max()
+            differences.append(largest / (target.sigma_unit if name == "sigma" else target.span))
+    return float(np.max(differences))
 
 
 @contextmanager

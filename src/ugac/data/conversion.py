@@ -65,7 +65,7 @@ def to_domain(
     )
     if resample:
         size = size_in_domain(image, domain)
-        pixels = resize_slices(pixels, size, labels=domain.scaling == "labels")
+        pixels = resize_slices(pixels, size, labels=domain.holds_labels)
     return InDomain(pixels, domain, convert, axes, image.pixels.shape[1:3])
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import median
@@ -17,11 +17,12 @@ from ugac.data.fitting import ReadSettings, fit_domains
 from ugac.data.foreground import content, well_filled
 from ugac.data.framing import Framing
 from ugac.data.image_stats import AllStats, filled_slices
+from ugac.data.label_maps import MIN_CLASSES, label_colours
 from ugac.data.layout import Sources
-from ugac.data.normalization import Domain
+from ugac.data.normalization import Domain, Scaling
 from ugac.data.pairs import match_pairs, scaled_pair
 from ugac.data.reading import LoadedImage, read_all
-from ugac.data.sampling import EMPTY_SHARE, CropSampler, ImageSlices
+from ugac.data.sampling import EMPTY_SHARE, MIN_CROP, CropSampler, ImageSlices
 from ugac.data.splits import Split, split_pictures, split_slab, split_subjects
 from ugac.data.subjects import EACH_FILE, Subjects, find_subjects, some_of
 from ugac.io.arrays import Array, Cache, Pixels, in_file_order, spread
@@ -29,6 +30,10 @@ from ugac.utils.errors import UgacError, listing
 from ugac.utils.progress import Display, plural
 
 _MIN_FILLING = 0.1  # of a picture that is not empty, beside the usual
+_PALETTE_WINDOWS = 128
+_PALETTE_SIDE = 256
+
+Palette = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,18 @@ class DomainImages:
     def worth_drawing(self, parts: Sequence[ImageSlices]) -> list[ImageSlices]:
         """Return some of its parts without the surplus of empty ones, unless that is all."""
         return [part for part in parts if id(part.image) not in self._surplus] or list(parts)
+
+    def palette(self, chosen: Scaling | None) -> Palette | None:
+        """Return the classes' pixels, if the images are label maps or are `chosen` to be."""
+        domain = self.domain
+        if domain.channels == 1:
+            return tuple((value,) for value in domain.classes) if domain.classes else None
+        if (domain.channels, domain.dtype) != (3, "uint8") or chosen not in (None, "labels"):
+            return None
+        side = min(_PALETTE_SIDE, max(max(image.shape[1:3]) for image in self.images))
+        windows = CropSampler(self.parts, max(side, MIN_CROP)).spread(_PALETTE_WINDOWS)
+        images = [each for part in windows for each in part.permute(0, 2, 3, 1).short().numpy()]
+        return tuple(label_colours(images, checked=chosen is None) or ()) or None
 
 
 @dataclass(frozen=True)
@@ -121,6 +138,21 @@ class Dataset:
             display.warn(f"These pairs are left out:\n{listing(unsound)}")
         return cls(first, second, [*sound.values()], settings, [*sound], [f"Found {matching}."])
 
+    def palettes(self) -> tuple[Palette | None, Palette | None]:
+        """Return A's and B's palette, where one is label maps and the other is photos."""
+        domains = self.a.domain, self.b.domain
+        if any(domain.volumes or domain.channels not in (1, 3) for domain in domains):
+            return None, None
+        a, b = self.a.palette(self.settings.scaling_a), self.b.palette(self.settings.scaling_b)
+        return (None, None) if (a and b) or len(a or b or ()) < MIN_CLASSES else (a, b)
+
+    def with_palettes(self, palettes: Sequence[Palette | None]) -> Self:
+        a, b = (
+            replace(side, domain=side.domain.model_copy(update={"palette": palette}))
+            for side, palette in zip((self.a, self.b), palettes, strict=True)
+        )
+        return replace(self, a=a, b=b)
+
     def splits(self, held_out_share: float) -> tuple[Split, Split]:
         a, b = self.a, self.b
         return self._split(a, b, held_out_share), self._split(b, a, held_out_share)
@@ -174,7 +206,7 @@ class Dataset:
 
     def _background(self, *sides: DomainImages) -> Pixels | None:
         """Return the level that windows are to avoid. Objects and labels keep their frames."""
-        if self.framing.objects or any(side.domain.scaling == "labels" for side in sides):
+        if self.framing.objects or any(side.domain.holds_labels for side in sides):
             return None
         return np.concatenate([side.domain.background_level for side in sides])
 

@@ -130,6 +130,9 @@ class Domain(Settings):
         def listed(texts: list[str]) -> str:
             return ", ".join(texts[:_MAX_LISTED]) + (", ..." if len(texts) > _MAX_LISTED else "")
 
+        if self.palette and not self.classes:
+            colours = ", ".join(f"#{bytes(colour).hex()}" for colour in self.palette)
+            return f"label maps of {len(self.palette)} classes ({colours})"
         if self.classes:
             return f"labels ({listed(list(map(str, self.classes)))})"
         limits = f"from {self.low - self.ct_offset:g} to {self.high - self.ct_offset:g}"
@@ -252,6 +255,12 @@ class Domain(Settings):
         if self.classes or self.channel_ranges:
             return self.scale(self.unscale(values)[..., : self.channels])
         return values.clip(*self.limits)
+
+    def other_class(self, first: Pixels, second: Pixels) -> Pixels:
+        """Tell where pixels of the networks' range are nearest to different classes."""
+        colours = np.array(self.slab(1).palette, np.float32)
+        own, other = (np.abs(x[..., None, :] - colours).sum(-1).argmin(-1) for x in (first, second))
+        return np.asarray(own != other)
 
     def quantize(self, pixels: Pixels, rounding: Converter = np.rint) -> Pixels:
         """Round the result of `unscale` to the files' type."""

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ugac.data.label_maps import NEAR, Colour, common_colours, exact_colours, thinned
 from ugac.data.normalization import Domain
 from ugac.evaluation.eval_set import EvalImage, EvalSet, some
 from ugac.io.arrays import Pixels, sample
@@ -15,16 +16,10 @@ from ugac.io.paths import as_path
 from ugac.io.yaml_file import read_yaml
 from ugac.utils.errors import UgacError
 
-Colour = tuple[int, int, int]
 IGNORED = "ignore"  # no score counts a class whose name starts with this
 CLUSTERED = "maps"  # the palette that is taken from the data
 
-_NEAR = 48  # summed over red, green and blue; JPEG moves most pixels by less
-_CLUSTER_RADIUS = 5  # in each channel
-_MIN_CLUSTER_SHARE = 0.003
-_FRINGE_SHARE = 0.05
 _MAX_CLUSTERS = 20
-_SAMPLED_PER_IMAGE = 4096
 
 KNOWN: dict[str, dict[str, Colour]] = {
     "facades": {
@@ -107,38 +102,13 @@ class Palette:
     @classmethod
     def exact(cls, images: Iterable[Pixels]) -> Self | None:
         """Take every colour of images that have only a few, as losslessly saved labels do."""
-        codes = np.empty(0, np.int32)
-        for image in images:
-            codes = np.union1d(codes, _levels(image) @ np.array([2**16, 2**8, 1], np.int32))
-            if len(codes) > _MAX_CLUSTERS:
-                return None
-        return cls._of([(code >> 16, code >> 8 & 255, code & 255) for code in codes.tolist()])
+        colours = exact_colours(map(_levels, images), _MAX_CLUSTERS)
+        return None if colours is None else cls._of(colours)
 
     @classmethod
     def clustered(cls, images: Sequence[Pixels]) -> Self:
         """Take the commonest colours of flat regions, each standing for those close to it."""
-        if exact := cls.exact(images):
-            return exact
-        flat = []
-        for levels in map(_levels, images):
-            corner = levels[:-2, :-2]
-            same = (corner == levels[2:, :-2]) & (corner == levels[:-2, 2:])
-            flat.append(_thinned(corner[same.all(axis=2)]))
-        colours, counts = np.unique(np.concatenate(flat), axis=0, return_counts=True)
-        least = _MIN_CLUSTER_SHARE * counts.sum()
-        found: dict[Colour, int] = {}
-        for _ in range(10 * _MAX_CLUSTERS):
-            if len(found) == _MAX_CLUSTERS or not counts.any():
-                break
-            centre = colours[counts.argmax()]
-            close = np.abs(colours - centre).max(axis=1) <= _CLUSTER_RADIUS
-            size = counts[close].sum()
-            # JPEG surrounds a common colour with rare ones.
-            near = [n for colour, n in found.items() if np.abs(centre - colour).sum() <= _NEAR]
-            if size >= max([least, *(n * _FRINGE_SHARE for n in near)]):
-                found[tuple(centre.tolist())] = size
-            counts[close] = 0
-        return cls._of(found)
+        return cls.exact(images) or cls._of(common_colours([*map(_levels, images)], _MAX_CLUSTERS))
 
     @classmethod
     def _of(cls, colours: Iterable[Colour]) -> Self:
@@ -159,8 +129,8 @@ class Palette:
 
     def fit(self, images: Iterable[Pixels]) -> float:
         """Return the share of pixels that have one of the colours."""
-        pixels = np.concatenate([_thinned(image.reshape(-1, image.shape[2])) for image in images])
-        return float((self._nearest(pixels)[1] <= _NEAR).mean())
+        pixels = np.concatenate([thinned(image.reshape(-1, image.shape[2])) for image in images])
+        return float((self._nearest(pixels)[1] <= NEAR).mean())
 
     def _nearest(self, images: Pixels) -> tuple[Pixels, Pixels]:
         planes = np.ascontiguousarray(np.moveaxis(_rgb(images), -1, 0))
@@ -184,11 +154,6 @@ def _rgb(images: Pixels) -> Pixels:
 
 def _levels(image: Pixels) -> Pixels:
     return np.rint(_rgb(image)).clip(0, 255).astype(np.int16)
-
-
-def _thinned(pixels: Pixels) -> Pixels:
-    # An odd step does not keep to the same columns of an image whose width is a power of two.
-    return pixels[:: len(pixels) // _SAMPLED_PER_IMAGE | 1]
 
 
 def _colour(file: str, name: object, value: Any) -> Colour:

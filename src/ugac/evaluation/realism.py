@@ -1,29 +1,23 @@
 """Realism: kernel and Fréchet distances in DINOv2 features, which need the extra `realism`."""
 
-import io
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext, redirect_stderr
-from itertools import islice
 
 import numpy as np
 import torch
 from scipy.special import stdtrit
-from torch import Tensor
-from torch.nn import functional as F
 
 from ugac.io.arrays import Pixels
 from ugac.io.image import with_channels
+from ugac.nets.dinov2 import DINOV2_SMALL, Dinov2
 from ugac.utils import extras
 from ugac.utils.errors import UgacError
+from ugac.utils.progress import Display
 from ugac.utils.settings import Settings
 
 MIN_SAMPLES = 4
 _GROUPS = 20
 
-FEATURE_MODEL = "facebook/dinov2-small"
 _SIDE = 224
-_FEATURE_BATCH = 8
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, as it was trained
 
 
 class Interval(Settings):
@@ -47,7 +41,7 @@ def realism_of(made: Pixels, real: Pixels) -> Realism | None:
     if min(len(made), len(real)) < MIN_SAMPLES:
         return None
     return Realism(
-        features=FEATURE_MODEL,
+        features=DINOV2_SMALL,
         outputs=len(made),
         reals=len(real),
         frechet=frechet_distance(made, real),
@@ -102,30 +96,19 @@ def _jackknife(statistic: Callable[[Pixels, Pixels], float], *sizes: int) -> Int
 class Features:
     def __init__(self, device: torch.device, *, quiet: bool = True) -> None:
         extras.require("realism", "realism")
-        from transformers import Dinov2Model
-
         try:
-            with redirect_stderr(io.StringIO()) if quiet else nullcontext():  # its progress bars
-                self._network = Dinov2Model.from_pretrained(FEATURE_MODEL).eval()
+            self._network = Dinov2(DINOV2_SMALL, Display(quiet)).to(device)
         except OSError as error:
             raise UgacError(
-                f"{FEATURE_MODEL} is neither cached nor reachable at Hugging Face. "
+                f"{DINOV2_SMALL} is neither cached nor reachable at Hugging Face. "
                 "Connect once to download it, or pass --no-realism."
             ) from error
-        torch.nn.Module.to(self._network, device)
         self._device = device
 
-    @torch.inference_mode()
     def __call__(self, images: Iterable[Pixels]) -> Pixels:
         """Return the class token of each H×W×C image in [0, 1], seen whole at 224×224."""
-        prepared, rows = map(_prepared, images), []
-        while batch := list(islice(prepared, _FEATURE_BATCH)):
-            output = self._network(torch.cat(batch).to(self._device))
-            rows.append(output.pooler_output.cpu().numpy())
-        return np.concatenate(rows)
-
-
-def _prepared(image: Pixels) -> Tensor:
-    planes = torch.tensor(with_channels(image, 3)).permute(2, 0, 1)[None]
-    resized = F.interpolate(planes.clamp(0, 1), _SIDE, mode="bicubic", antialias=True).clamp(0, 1)
-    return (resized - torch.tensor(_MEAN).view(3, 1, 1)) / torch.tensor(_DEVIATION).view(3, 1, 1)
+        rows = []
+        for image in images:
+            planes = torch.tensor(with_channels(image, 3), device=self._device).permute(2, 0, 1)
+            rows.append(self._network(planes[None], _SIDE)[0, 0].cpu().numpy())
+        return np.stack(rows)

@@ -1,7 +1,7 @@
 """Whether σ tells the error, and whether the flag tells unfamiliar input."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from statistics import NormalDist, fmean
 
@@ -60,6 +60,7 @@ class NoiseLevelScores(Settings):
 
 class UncertaintyScores(Settings):
     calibrated: bool
+    of_classes: bool = False  # a wrong class counts as an error of one, and √σ as its estimate
     nominal_coverage: float
     passes: int
     levels: list[NoiseLevelScores]
@@ -96,8 +97,11 @@ class UncertaintyCheck:
                 if level:
                     maps = maps_under(self._evaluator, self._model, case, z, level)
                 else:
-                    maps = _scaled_slice(written, z, eval_set.domains[1])
-                self._seen[level].add(case, maps.outputs(), case.truth(z), wanted[z])
+                    maps = _scaled_slice(written, z, eval_set.domains[1], self._model.domains[1])
+                truth = case.truth(z)
+                if (target := self._model.domains[1]).palette:
+                    maps, truth = _as_errors_of_one(maps, truth, target)
+                self._seen[level].add(case, maps.outputs(), truth, wanted[z])
 
     def report(self) -> UncertaintyReport:
         return UncertaintyReport(uncertainty=self._sigma_scores(), flagged=self._flagged_shares())
@@ -105,11 +109,13 @@ class UncertaintyCheck:
     def _sigma_scores(self) -> UncertaintyScores | None:
         if not self._seen[0].truths:
             return None
+        of_classes = self._model.domains[1].palette is not None
         calibration = self._model.translator.card.calibration
-        promise = calibration.coverage if calibration else None
+        promise = calibration.coverage if calibration and not of_classes else None
         nominal, strengths = promise or _USUAL_COVERAGE, (0, *PERTURBATIONS["gaussian"].strengths)
         return UncertaintyScores(
             calibrated=promise is not None,
+            of_classes=of_classes,
             nominal_coverage=nominal,
             passes=self._model.translator.tta.passes,
             levels=[
@@ -155,10 +161,21 @@ def maps_under(
     return maps.apply(lambda values: resize(values[len(values) // 2], own.size))
 
 
-def _scaled_slice(written: Maps[Array], z: int, domain: Domain) -> Maps[Pixels]:
+def _as_errors_of_one(
+    maps: Maps[Pixels], truth: Pixels, labels: Domain
+) -> tuple[Maps[Pixels], Pixels]:
+    """Put the truth one away from each wrong class. The root of σ is that error's expected RMS."""
+    assert maps.sigma is not None
+    wrong = labels.other_class(maps.image, truth)[..., None]
+    return replace(maps, sigma=np.sqrt(maps.sigma)), maps.image - wrong
+
+
+def _scaled_slice(written: Maps[Array], z: int, domain: Domain, target: Domain) -> Maps[Pixels]:
+    unit = target.sigma_unit if target.palette else domain.span
+
     def scaled(name: str, values: Array) -> Pixels:
         own = slab(in_turn(frames_of(values)), z, 1)[0, ..., : domain.channels]
-        return domain.scale(own) if name in IMAGE_MAPS else own / np.float32(domain.span)
+        return domain.scale(own) if name in IMAGE_MAPS else own / np.float32(unit)
 
     return written.apply_named(scaled)
 

@@ -18,7 +18,7 @@ from ugac.inference.tta import TestTimeAugmentation
 from ugac.inference.uncertainty import ErrorModel
 from ugac.io.tensors import checksum, read_tensors, write_tensors
 from ugac.nets import GeneratorSettings
-from ugac.nets.generator import Generator, Slab
+from ugac.nets.generator import Generator
 from ugac.utils import extras
 from ugac.utils.errors import UgacError
 from ugac.utils.progress import plural
@@ -176,8 +176,8 @@ def read_model(path: Path) -> Model:
             for direction in card.directions:
                 source, target = card.domains(direction)
                 generators[direction] = card.generator.build(
-                    Slab(source.channels, card.slices),
-                    Slab(target.channels, card.slices),
+                    source.slab(card.slices),
+                    target.slab(card.slices),
                     heads=card.heads,
                 )
         for direction, generator in generators.items():

@@ -53,7 +53,9 @@ class TranslatorModule(nn.Module):
 
         def in_units(name: str, padded: Tensor) -> Tensor:
             values = padded.narrow(2, 0, height).narrow(3, 0, width)
-            values = target.unscale_tensor(values) if name in IMAGE_MAPS else values * target.span
+            values = (
+                target.unscale_tensor(values) if name in IMAGE_MAPS else values * target.sigma_unit
+            )
             return values.where(known, torch.nan)
 
         return maps.outputs().apply_named(in_units).present()

@@ -41,7 +41,8 @@ class Prediction:
     `upper`: the ends of a `calibrated` model's intervals. `sigma` is the best estimate of each
     pixel's error, as a standard deviation. Among its sources are the deviations `epistemic`,
     between several passes, and `aleatoric`, of a generalized Gaussian with scale `alpha` and
-    unitless shape `beta`. An input is `flagged` if its `unfamiliarity` exceeds one. Where the
+    unitless shape `beta`. In a label map, `sigma` is the probability that a pixel's class is wrong,
+    and has no parts. An input is `flagged` if its `unfamiliarity` exceeds one. Where the
     input is NaN, infinite or masked, it counts as background, and all maps are NaN.
     """
 
@@ -132,11 +133,13 @@ class Translator:
 
     def uncertainty(self, *, reverse: bool) -> Uncertainty:
         factors = self.card.calibration.sigma_factors if self.card.calibration else ()
+        target = self.domains(reverse=reverse)[1]
         return Uncertainty(
-            self.domains(reverse=reverse)[1].limits,
+            target.limits,
             self.card.gain_deviation[0 if reverse else 1],
             self.model.error_models.get(self._direction(reverse)),
             factors[reverse] if factors else None,
+            of_classes=target.palette is not None,
         )
 
     def ood_detector(self, *, reverse: bool) -> OodDetector | None:
@@ -186,6 +189,8 @@ class Translator:
             raise UgacError("the input holds only NaN or infinite values. Give one with data.")
 
         def known(maps: Maps[Pixels]) -> Maps[Pixels]:
+            if target.palette:
+                return _in_units(maps.outputs(), target)
             epistemic = maps.epistemic if self.tta.passes > 1 else None
             aleatoric = maps.aleatoric if self.card.heads else None
             return _in_units(replace(maps, epistemic=epistemic, aleatoric=aleatoric), target)
@@ -244,14 +249,14 @@ def as_written(maps: Maps[Pixels], target: Domain) -> Maps[Pixels]:
 
 
 def holds_labels(name: str, target: Domain) -> bool:
-    return target.scaling == "labels" and name in IMAGE_MAPS
+    return target.holds_labels and name in IMAGE_MAPS
 
 
 def _in_units(maps: Maps[Pixels], target: Domain) -> Maps[Pixels]:
     def unscale(name: str, values: Pixels) -> Pixels:
         if name in IMAGE_MAPS:
             return target.unscale(values)
-        return values if name == "beta" else values * target.span
+        return values if name == "beta" else values * target.sigma_unit
 
     return maps.apply_named(unscale)
 

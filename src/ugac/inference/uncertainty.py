@@ -62,6 +62,7 @@ class Uncertainty:
     error_model: ErrorModel | None = None
     factor: float | None = None  # rescales σ, where too few pairs allowed no error model
     with_cues: bool = False  # hand out `cues`, for fitting an error model
+    of_classes: bool = False  # σ is the probability of a wrong class, and `factor` an exponent
 
     @property
     def reach(self) -> int:
@@ -70,6 +71,9 @@ class Uncertainty:
     def __call__(self, source: Tensor, maps: Maps[Tensor]) -> Maps[Tensor]:
         """Complete a `TestTimeAugmentation.estimate` of the N×C×H×W `source`."""
         assert maps.aleatoric is not None and maps.epistemic is not None
+        if self.of_classes:
+            right = (1 - maps.aleatoric).clamp(0, 1)
+            return replace(maps, sigma=1 - right ** (self.factor or 1))
         image = maps.image.clamp(*self.limits)
         variance = maps.aleatoric.square() + maps.epistemic.square()
         sigma = (variance + self.gain_deviation**2 * image.square().mean(1, keepdim=True)).sqrt()

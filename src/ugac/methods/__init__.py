@@ -7,6 +7,7 @@ from ugac.methods.distancegan import DistanceGan
 from ugac.methods.gcgan import GcGan
 from ugac.methods.ugac import Ugac
 from ugac.methods.ugac_plus import UgacPlus
+from ugac.methods.ugac_plus.label_method import UgacPlusForLabels
 from ugac.methods.unit import Unit
 from ugac.utils.errors import UgacError
 
@@ -22,10 +23,11 @@ METHODS: dict[str, type[Method]] = {
     "cut": Cut,
     "fastcut": FastCut,
 }
+FOR_LABEL_MAPS: dict[str, type[Method]] = {"ugac-plus": UgacPlusForLabels}  # they predict classes
 
 
 def method_named(name: object, *, label_maps: bool = False) -> type[Method]:
     """Return a method; for data with `label_maps`, any variant that it has for those."""
     if not isinstance(name, str) or name not in METHODS:
         raise UgacError(f"there is no method {name!r}. Choose one of: {', '.join(METHODS)}.")
-    return (label_maps and METHODS[name].for_label_maps()) or METHODS[name]
+    return (METHODS | FOR_LABEL_MAPS if label_maps else METHODS)[name]

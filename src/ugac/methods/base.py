@@ -98,11 +98,6 @@ class Method(nn.Module, ABC):
         """Return the dotted settings that follow from the data."""
         return {}
 
-    @classmethod
-    def for_label_maps(cls) -> type[Method] | None:
-        """Return the variant that treats label maps as classes, if there is one."""
-        return None
-
     @staticmethod
     def defaults_with_pairs(preset: Preset) -> dict[str, Any] | None:
         """Return the dotted settings that true pairs change; None if it cannot use any."""

@@ -97,7 +97,8 @@ def resolve_config(
     size_name = overrides.get("size", "full" if device.type == "cuda" else preset.cpu_size)
     size = SIZES[require_choice("size", size_name, SIZES)]
     method_name = overrides.get("method", preset.method)
-    method = method_named(method_name)
+    label_maps = bool(dataset.a.domain.palette or dataset.b.domain.palette)
+    method = method_named(method_name, label_maps=label_maps)
 
     values = {
         "method": method_name,
@@ -108,7 +109,7 @@ def resolve_config(
         "data.batch": DataSettings.model_fields["batch"].default,
         "discriminator.kind": "patchgan",
     }
-    values |= _method_defaults(method_name, preset_name, size_name, dataset)
+    values |= _method_defaults(method, method_name, preset_name, size_name, dataset)
     values["data.batch"] = min(values["data.batch"] * processes, MAX_BATCH)
     values = _with_preset(values, preset, method)
     if not preset.networks:
@@ -126,8 +127,9 @@ def resolve_config(
     return config.with_steps(_default_steps(dataset, config.data, preset, size))
 
 
-def _method_defaults(name: str, preset: Preset, size: Size, dataset: Dataset) -> dict[str, Any]:
-    method = method_named(name)
+def _method_defaults(
+    method: type[Method], name: str, preset: Preset, size: Size, dataset: Dataset
+) -> dict[str, Any]:
     values = flatten(method.defaults(preset, size))
     if dataset.pairs:
         with_pairs = method.defaults_with_pairs(preset)

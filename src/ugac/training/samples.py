@@ -11,6 +11,7 @@ from ugac.data.sampling import CropSampler, middle_slice
 from ugac.io.arrays import Pixels
 from ugac.io.sheet import heat, write_sheet
 from ugac.nets.generator import Generator
+from ugac.nets.local import Classifier
 
 _ROWS = 6
 _FULL_SIGMA = 0.2  # of the range; the same in every sheet, so that sheets compare
@@ -39,8 +40,8 @@ def write_samples(
         mean = estimate.mean
         columns += [(source, pictures(images)), (f"{source} to {target}", pictures(mean))]
         if estimate.alpha is not None:
-            sigma = pictures(estimate.sigma)
-            columns.append((f"sigma, 0 to {_FULL_SIGMA}", heat(sigma / _FULL_SIGMA)))
+            full = 1 if isinstance(generators[there], Classifier) else _FULL_SIGMA
+            columns.append((f"sigma, 0 to {full}", heat(pictures(estimate.sigma) / full)))
         if back in generators:
             returned = generators[back](mean).mean
             columns.append((f"back to {source}", pictures(returned)))

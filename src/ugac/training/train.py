@@ -15,6 +15,7 @@ from ugac.inference.translator import Translator, load
 from ugac.io.outputs import write_table
 from ugac.io.paths import AnyPath, as_path
 from ugac.training import initialization
+from ugac.training.classes import with_classes
 from ugac.training.config import merge_settings, reading_settings
 from ugac.training.execution import training_state
 from ugac.training.presets import resolve_config
@@ -87,6 +88,9 @@ def train(
     dataset = Dataset.read(sources, paired, display, reading_settings(overrides), domains)
     if initial:
         initialization.require_same_channels(initial, dataset)
+    if not domains:
+        plain = resolve_config(overrides, dataset, torch_device, ranks.size)
+        dataset = with_classes(dataset, plain, overrides, initial)
     planned, digest = resolve_config(overrides, dataset, torch_device, ranks.size), dataset.digest()
     if planned.runtime.tensorboard:
         extras.require("tensorboard", "runtime.tensorboard")

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from ugac.utils.errors import UgacError
 
 _MODULES = {
+    "photos": ("transformers",),
     "realism": ("transformers",),
     "onnx": ("onnx", "onnxruntime", "onnxscript"),
     "viewer": ("fastapi", "uvicorn"),

@@ -91,6 +91,8 @@ def _of_sigma(scores: UncertaintyScores) -> Iterator[Finding]:
         f"Its rank correlation with the error is {own:.2f}; that of the output's brightness is "
         f"{rival:.2f}.",
     )
+    if scores.of_classes:  # which have no intervals
+        return
     covered = f"{clean.model.coverage:.0%} of the foreground"
     if noisy:
         covered += f", and {noisy[0].model.coverage:.0%} under mild Gaussian noise"

@@ -89,12 +89,14 @@ class Examples:
         (noisy,) = self._evaluator.damaged(case.input[case.middle][None], Damage("gaussian", level))
         row = [("input", noisy), ("translation", maps.image)]
         models = [each.translator for each in self._models.values()]
-        if maps.alpha is not None and maps.beta is not None and all(m.card.heads for m in models):
+        of_classes = [each.domains[1].palette for each in self._models.values()]
+        has_heads = all(m.card.heads for m in models) and not any(of_classes)
+        if maps.alpha is not None and maps.beta is not None and has_heads:
             row.append(("alpha", heat(maps.alpha / FULL_ERROR)))
             row.append(("beta", heat(np.interp(maps.beta, BETA_RANGE, (0, 1)))))
         if all(other.tta.passes > 1 for other in models):
             row.append(("epistemic", heat(maps.epistemic / FULL_ERROR)))
-        row.append(("sigma", heat(maps.sigma / FULL_ERROR)))
+        row.append(("sigma", heat(maps.sigma / (1 if model.domains[1].palette else FULL_ERROR))))
         if case.target:
             row += [("error", _error(maps.image, case)), ("truth", case.truth(case.middle))]
         return row

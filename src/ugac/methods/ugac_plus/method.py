@@ -55,6 +55,7 @@ from ugac.methods.ugac_plus.correspondence import (
     match_domains,
 )
 from ugac.methods.ugac_plus.teacher import ToneCurves, fit_teacher
+from ugac.nets.dinov2 import DINOV2_SMALL
 from ugac.utils.errors import UgacError
 from ugac.utils.settings import Settings
 
@@ -116,6 +117,8 @@ class UgacPlusLoss(Settings):
     """The standard deviation of the logarithm of each input's random gain."""
     noise: NonNegativeFloat = 0.3
     """The typical noise that is added to every input, in standard deviations of its domain."""
+    backbone: str = DINOV2_SMALL
+    """With label maps, the DINOv2 that describes the photos: a repository, a folder or `none`."""
 
 
 class UgacPlus(BidirectionalMethod):
