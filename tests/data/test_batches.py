@@ -1,10 +1,11 @@
 import numpy as np
+import pytest
 import torch
 from helpers import blobs, read_dataset, save
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ugac.data.augmentation import augment, corrupt
+from ugac.data.augmentation import augment, corrupt, pink_noise
 from ugac.data.sampling import CropSampler, ImageSlices
 
 
@@ -87,3 +88,12 @@ def test_tiles_of_glass_are_drawn_seldom(tmp_path, data):
         save(tmp_path / "tiles" / f"{index}.png", tile)
     sampler = read_dataset(tmp_path / "tiles", data / "trainB").samplers(0, 1, 32)["a"]
     assert 0.85 < tissue_shares(sampler).mean() < 0.97
+
+
+def test_pink_noise_has_unit_variance_and_reaches_as_far_as_its_largest_cell():
+    torch.manual_seed(0)
+    fine, coarse = (pink_noise(torch.empty(64, 3, 64, 64), cell) for cell in (2, 16))
+    assert float(fine.std()) == pytest.approx(1, abs=0.08)
+    assert float(coarse.std()) == pytest.approx(1, abs=0.08)
+    assert abs((fine[..., 8:] * fine[..., :-8]).mean()) < 0.02
+    assert (coarse[..., 8:] * coarse[..., :-8]).mean() > 0.1

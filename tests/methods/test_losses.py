@@ -82,8 +82,13 @@ CHANCE = math.log(256)  # all patches look alike
 BY_HAND = {
     "ugac": WHOLE | {"cycle": 10 * 2 * LIKELIHOOD, "adversarial": 2 * FOOLING},
     "ugac-plus": WHOLE
-    # The teachers add 0.25 and −0.1, so the ways back are off by 0.2 and 0.05.
-    | {"back_translation": 20 * 0.2 * (2 * LIKELIHOOD - 2 * 0.25 + 1 + 0.0625)}
+    # The teachers add 0.25 and −0.1, so the ways back are off by 0.2 and 0.05. Texture adds
+    # 0.05 to the first of the two images.
+    | {
+        "back_translation": 20
+        * 0.2
+        * (2 * LIKELIHOOD - 2 * 0.25 + (1.5625 + 1 + 0.25 + 0.0625) / 2)
+    }
     | {"teacher": 5 * (0.1 + 0.05), "adversarial": 0.05 * FOOLING},
     "cyclegan": CYCLEGAN,
     "noisy-cyclegan": CYCLEGAN | {"cycle": 10 * 2 * (0.15 + 0.15)},
@@ -119,6 +124,8 @@ def test_losses_equal_values_computed_by_hand(monkeypatch, name):
     if name == "ugac-plus":
         method.domains["a"].teacher.forward = lambda x, _: x + 0.25
         method.domains["b"].teacher.forward = lambda x, _: x - 0.1
+        drawn = 0.05 / gennorm.std(2, scale=0.2)
+        monkeypatch.setattr("ugac.methods.ugac_plus.method.pink_noise", lambda *_: drawn)
     monkeypatch.setattr(torch, "randn_like", torch.ones_like)
     monkeypatch.setattr(torch, "rand", torch.zeros)
     assert losses(method, batch()) == pytest.approx(BY_HAND[name], rel=1e-4)

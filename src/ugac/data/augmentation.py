@@ -9,6 +9,7 @@ _MAX_STRETCH = 0.1
 _MAX_SHIFT = 0.1  # of half the side
 _BEND = 0.03  # a standard deviation, in half sides
 _BEND_CELLS = 5
+_BILINEAR_DEVIATION = 2 / 3  # what interpolation leaves of white noise
 
 
 def per_image(images: Tensor) -> Tensor:
@@ -19,6 +20,17 @@ def per_image(images: Tensor) -> Tensor:
 def white_noise(like: Tensor) -> Tensor:
     """Draw standard normal noise, alike in every memory layout, which a compiler may change."""
     return torch.randn_like(like, memory_format=torch.contiguous_format)
+
+
+def pink_noise(like: Tensor, largest_cell: int) -> Tensor:
+    """Draw one plane of unit variance for each image, as strong in each octave from two pixels."""
+    count, _, height, width = like.shape
+    cells = [2**octave for octave in range(1, max(largest_cell, 2).bit_length())]
+    grids = (
+        torch.randn(count, 1, height // c + 1, width // c + 1, device=like.device) for c in cells
+    )
+    octaves = [F.interpolate(grid, (height, width), mode="bilinear") for grid in grids]
+    return torch.stack(octaves).sum(0) / (_BILINEAR_DEVIATION * len(cells) ** 0.5)
 
 
 def flip_axes(horizontal: bool, vertical: bool) -> tuple[int, ...]:

@@ -23,6 +23,7 @@ from ugac.data.augmentation import (
     jitter_gain,
     paste_spots,
     per_image,
+    pink_noise,
     places,
     random_windows,
     sample_at,
@@ -66,6 +67,7 @@ _FULL_VIEWS = 64  # that are looked at in full size
 _ROUNDS = 2  # of matching and fitting; a third feeds the teachers' own errors back
 _MIN_ROUND_STEPS = 300  # and all that matches by brightness get; more steps only fit their errors
 _TONE_TEACHER_FACTOR = 4  # without a discriminator, back-translation overstates contrast
+_TEXTURE_CELLS = 16  # across a view, in the coarsest octave
 _RAMP = 0.1, 0.3  # the stretch of the run in which the generators start to teach each other
 # By the number of levels: each one's width and residual blocks.
 _NETWORKS = {
@@ -294,7 +296,8 @@ class UgacPlus(BidirectionalMethod):
             out |= {f"real_{source}": real, f"taught_{target}": taught}
             if not self._same:
                 generator = self.generators[f"{source}_to_{target}"]
-                out[f"fake_{target}"] = generator(self._vary(source, real[:translated])).mean
+                estimate = generator(self._vary(source, real[:translated]))
+                out |= {f"fake_{target}": estimate.mean, f"sigma_{target}": estimate.sigma.detach()}
         return out
 
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
@@ -310,7 +313,8 @@ class UgacPlus(BidirectionalMethod):
                     judged = self.discriminator(target).loss(self._noisy(target, fake), 1)
                     adversarial = adversarial + ramp * judged
                     chosen = per_image(fake) < ramp * loss.generator_share * len(made) / len(fake)
-                    made = torch.cat([torch.where(chosen, fake.detach(), taught), others])
+                    texture = ramp * self._texture(fake, out[f"sigma_{target}"])
+                    made = torch.cat([torch.where(chosen, fake.detach(), taught) + texture, others])
             back = back + self._regress(
                 target, source, self._noisy(target, made), out[f"real_{source}"]
             )
@@ -369,6 +373,14 @@ class UgacPlus(BidirectionalMethod):
         drawn = torch.randint(_FULL_VIEWS, (len(made),), device=made.device)
         lines = self._domain(name).noise.index_select(0, drawn)
         return made + noise_variance(lines, made.detach()).sqrt() * white_noise(made)
+
+    def _texture(self, made: Tensor, sigma: Tensor) -> Tensor:
+        """Draw what a real image has and its translation cannot tell, such as MRI's folds from CT.
+
+        A generator that saw only smooth translations would take such texture for structure.
+        """
+        drawn = sigma * pink_noise(made, self.spec.framing.side // _TEXTURE_CELLS)
+        return drawn.repeat_interleave(made.shape[1] // sigma.shape[1], 1)
 
     def _free_gain(self, name: str) -> bool:
         """Tell whether an input's gain and offset say nothing about its translation."""
