@@ -27,6 +27,13 @@ def test_the_readme_lists_every_page():
     assert all(f"](docs/{page.name})" in readme for page in (ROOT / "docs").glob("*.md"))
 
 
+def test_the_readme_quotes_only_figures_of_the_results_page():
+    headline = text_of("../README.md").partition("## Results")[2].partition("## Limits")[0]
+    quoted, measured = (set(re.findall(r"\d+\.\d+", x)) for x in (headline, text_of("results.md")))
+    assert quoted
+    assert quoted <= measured
+
+
 def test_links_lead_to_files_and_headings():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8"))
