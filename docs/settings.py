@@ -48,7 +48,13 @@ GROUPS = {
     "optimizer": ("Optimizer", None),
     "runtime": ("Runtime", None),
 }
-FROM_THE_DATA = {"data.crop", "data.slices", "data.flip_horizontal", "data.flip_vertical"}
+FROM_THE_DATA = {
+    "generator.shrink",
+    "data.crop",
+    "data.slices",
+    "data.flip_horizontal",
+    "data.flip_vertical",
+}
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
 

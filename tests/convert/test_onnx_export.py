@@ -63,7 +63,7 @@ def test_the_command_exports_a_calibrated_model_with_its_two_views(tmp_path):
     ("settings", "names"),
     [
         (CascadeSettings(width=2, length=1), ["image", "sigma"]),
-        (ResNetSettings(width=2, blocks=1, antialiased=True), ["image"]),
+        (ResNetSettings(width=2, blocks=1, antialiased=True, shrink=3), ["image"]),
         (ImportedUNetSettings(width=2, levels=5, norm="affine"), ["image"]),
     ],
 )

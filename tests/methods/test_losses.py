@@ -173,16 +173,16 @@ def test_a_flip_as_gcgans_transform_keeps_the_left_half_in_place():
     assert losses(method, batch())["geometry"] == 0
 
 
-@pytest.mark.parametrize("mirrored", [False, True])
-def test_patch_nce_finds_each_output_patch_among_its_own_images(mirrored):
+@pytest.mark.parametrize(("mirrored", "axis"), [(False, 3), (True, 3), (True, 2)])
+def test_patch_nce_finds_each_output_patch_among_its_own_images(mirrored, axis):
     method = stubbed("fastcut")
-    method.source = Slab(3)
+    method.source, method.mirror_axis = Slab(3), axis
     source, output = (x.requires_grad_() for x in torch.randn(2, 2, 3, 4, 5).clone().unbind())
     keys, queries = (x.detach().flatten(2).numpy() for x in (source, output))
     keys, queries = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in (keys, queries))
     logits = np.einsum("nci,ncj->nij", queries, keys) / 0.07
     expected = -np.einsum("nii->ni", log_softmax(logits, axis=2)).mean()
-    out = {"fake_b": output.flip(3) if mirrored else output, "mirrored": torch.tensor(mirrored)}
+    out = {"fake_b": output.flip(axis) if mirrored else output, "mirrored": torch.tensor(mirrored)}
     term = method.generator_losses(Batch(source, source, torch.tensor(0)), out)["contrast"]
     assert term.item() == pytest.approx(10 * expected, rel=1e-4)
     term.backward()

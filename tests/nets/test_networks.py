@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 import torch
-from helpers import random_generator
+from helpers import Identity, random_generator
 from scipy import ndimage
 from torch.nn import functional as F
 
@@ -40,6 +41,7 @@ def test_the_full_networks_have_the_papers_sizes():
         CascadeSettings(width=2, length=3, transposed=True),
         ResNetSettings(width=2, blocks=1),
         ResNetSettings(width=2, blocks=6, antialiased=True),
+        ResNetSettings(width=2, levels=1, blocks=2),
         UnitSettings(width=2, blocks=1),
     ],
 )
@@ -116,6 +118,28 @@ def test_reach_covers_the_receptive_field(blocks):
         (gradient,) = torch.autograd.grad(generator(x).mean[..., column].sum(), x)
         farthest = max(farthest, (gradient.nonzero()[:, 3] - column).abs().max().item())
     assert generator.reach - generator.stride <= farthest <= generator.reach
+
+
+@pytest.mark.parametrize(("layers", "patch"), [(1, 16), (2, 34), (3, 70)])
+def test_a_patchgans_score_sees_a_patch_of_the_published_size(layers, patch):
+    discriminator = PatchGAN(Slab(1), PatchGANSettings(width=4, layers=layers, norm="none"))
+    x = torch.rand(1, 1, 96, 96, requires_grad=True)
+    (scores,) = discriminator(x)
+    (gradient,) = torch.autograd.grad(scores[0, 0, scores.shape[2] // 2].sum(), x)
+    assert gradient.any(3).sum() == patch
+
+
+@pytest.mark.parametrize("shape", [(48, 72), (32, 40)])  # on its grid, and off it
+def test_a_shrunken_generator_averages_blocks_and_enlarges_bilinearly(shape):
+    generator, x = (
+        ResNetSettings(width=2, shrink=3).build(RGB, RGB, heads=False),
+        torch.rand(1, 3, *shape),
+    )
+    generator.network = Identity(lambda x: x, 1)
+    padded = np.pad(x[0], [(0, 0), *((0, -side % 12) for side in shape)], "edge")
+    blocks = padded.reshape(3, -1, 3, padded.shape[2] // 3, 3).mean((2, 4))
+    expected = ndimage.zoom(blocks, (1, 3, 3), order=1, mode="nearest", grid_mode=True)
+    np.testing.assert_allclose(generator(x).mean[0], expected[:, : shape[0], : shape[1]], atol=1e-5)
 
 
 def test_the_discriminators_losses_are_least_squares():

@@ -21,6 +21,7 @@ from ugac.evaluation.report.tables import Table
 from ugac.evaluation.scores import LABEL_MEASURES, MethodScores, key_of, ranked_under_damage
 from ugac.io.outputs import replacing_together, write_bytes, write_table
 from ugac.io.sheet import write_sheet
+from ugac.nets.shrunken import shrink_of
 from ugac.utils.progress import plural
 
 RESULTS, TABLE_1, FIGURE_1 = "results.csv", "table-1.csv", "figure-1.svg"
@@ -131,12 +132,13 @@ def _runs(results: Sequence[MethodResult]) -> Table:
             result.name,
             result.config.generator.kind,
             f"{result.config.data.batch} × {result.config.data.crop}²",
+            str(shrink_of(result.config.generator)),
             ", ".join(f"{steps:,}" for steps in result.steps),
             _weights(result.weights) or "its defaults",
         ]
         for result in results
     ]
-    return Table(["Method", "Generator", "Batch size", "Steps", "Loss weights"], rows)
+    return Table(["Method", "Generator", "Batch size", "Shrunk by", "Steps", "Loss weights"], rows)
 
 
 def _trials(results: Sequence[MethodResult]) -> Table:

@@ -14,17 +14,12 @@ from ugac.data.sampling import CropSampler
 from ugac.nets import DiscriminatorSettings, GeneratorSettings
 from ugac.nets.discriminators import Discriminator
 from ugac.nets.generator import Generator, Slab
-from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
 from ugac.utils.settings import Settings
 
 Tensors = dict[str, Tensor]
 Preset = Literal["scan", "photo", "paper"]
 Size = Literal["small", "full"]
-
-# The baselines' authors' images span [−1, 1] and ours [0, 1]. Their weights and noise levels keep
-# their published values, so distances are scaled by this, and noise by its inverse.
-SPAN = 2
 
 
 class Batch(NamedTuple):
@@ -72,7 +67,7 @@ class Method(nn.Module, ABC):
     """
 
     Loss: ClassVar[type[Settings]]  # the `loss` section of the settings
-    heads: ClassVar[bool] = False  # its generators estimate α and β
+    heads: bool = False  # its generators estimate α and β
     own_networks: ClassVar[bool] = False  # the paper's preset leaves its networks alone
     searched: ClassVar[tuple[str, ...]] = ()  # the weights in `Loss` that a benchmark may tune
     imitates: ClassVar[tuple[str, ...]] = ()  # perturbations with a relative in its training
@@ -163,8 +158,8 @@ class BidirectionalMethod(Method):
 
     def generate(self, batch: Batch) -> Tensors:
         return {
-            "fake_b": self.generators["a_to_b"](batch.a).mean,
-            "fake_a": self.generators["b_to_a"](batch.b).mean,
+            "fake_b": self.generator("a_to_b")(batch.a).mean,
+            "fake_a": self.generator("b_to_a")(batch.b).mean,
         }
 
     def adversarial_loss(self, out: Tensors) -> Tensor:
@@ -179,30 +174,3 @@ class BidirectionalMethod(Method):
             "discriminator_b": self.discriminator_weight
             * b.discriminator_loss(batch.b, out["fake_b"]),
         }
-
-
-def l1(first: Tensor, second: Tensor) -> Tensor:
-    return SPAN * (first - second).abs().mean()
-
-
-def require_equal_channels(spec: NetworkSpec) -> None:
-    if spec.a != spec.b:
-        raise UgacError(
-            f"the identity term needs equal channels, but A has {spec.a.channels} and B has "
-            f"{spec.b.channels}. Leave loss.identity_weight at 0."
-        )
-
-
-def authors_setup(size: Size) -> dict[str, Any]:
-    """Return ResNet-9, its PatchGAN and its optimizer; the small size learns in fewer steps."""
-    small = size == "small"
-    return {
-        "generator.kind": "resnet",
-        "discriminator.init": "normal",
-        "data.batch": 2 if small else 1,
-        "pool": 50,
-        "optimizer.rate": 1.5e-3 if small else 2e-4,
-        "optimizer.betas": (0.5, 0.999),
-        "optimizer.schedule": "linear",
-        "optimizer.warmup_steps": 100 if small else 0,
-    }

@@ -6,7 +6,8 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
-from ugac.methods.base import Batch, Method, NetworkSpec, Preset, Size, Tensors, authors_setup
+from ugac.methods.base import Batch, NetworkSpec, Preset, Size, Tensors
+from ugac.methods.baseline import Baseline, authors_setup
 from ugac.nets.layers import initialize
 from ugac.utils.settings import Settings
 
@@ -39,7 +40,7 @@ class Projection(nn.Module):
         return vectors / (torch.linalg.vector_norm(vectors, dim=-1, keepdim=True) + 1e-7)
 
 
-class Cut(Method):
+class Cut(Baseline):
     Loss = CutLoss
     searched = ("contrast_weight",)
     discriminator_first = True
@@ -48,10 +49,12 @@ class Cut(Method):
         nn.Module.__init__(self)
         self.loss = loss
         self.source, b = spec.a, spec.b
-        generator = spec.generator.build(self.source, b, heads=False)
-        projections = [Projection(width, loss.projection_width) for width in generator.tap_widths]
-        self.generators = nn.ModuleDict(
-            {"a_to_b": generator, "projections": nn.ModuleList(projections)}
+        # The discriminator judges mirrored translations, so it must know such real images too.
+        self.mirror_axis = 2 if spec.framing.flip_axes == (2,) else 3
+        self.generators = nn.ModuleDict({"a_to_b": spec.generator.build(spec.a, b, heads=False)})
+        self.generators["projections"] = nn.ModuleList(
+            Projection(width, loss.projection_width)
+            for width in self.generator("a_to_b").tap_widths
         )
         self.discriminators = nn.ModuleDict({"b": spec.discriminator.build(b, spec.crop)})
         self.replayed = {"fake_b": b}
@@ -69,6 +72,14 @@ class Cut(Method):
             "loss.projection_width": 64 if size == "small" else 256,
         }
 
+    @classmethod
+    def defaults_for_thumbnails(cls, size: Size) -> dict[str, Any]:
+        return super().defaults_for_thumbnails(size) | {
+            "loss.contrast_weight": 0.1,
+            "loss.patches": 64,
+            "discriminator.antialiased": False,
+        }
+
     def generate(self, batch: Batch) -> Tensors:
         inputs = {"fake_b": batch.a}
         if self.loss.identity_share:
@@ -76,7 +87,10 @@ class Cut(Method):
         out = {}
         if self.loss.mirror_equivariance:
             out["mirrored"] = mirrored = torch.rand((), device=batch.a.device) < 0.5
-            inputs = {name: torch.where(mirrored, x.flip(3), x) for name, x in inputs.items()}
+            inputs = {
+                name: torch.where(mirrored, x.flip(self.mirror_axis), x)
+                for name, x in inputs.items()
+            }
         means = self.generator("a_to_b").means(*inputs.values())
         return out | dict(zip(inputs, means, strict=True))
 
@@ -112,7 +126,8 @@ class Cut(Method):
             with torch.no_grad():
                 keys = project(_patches(key_map, at))
             if mirrored is not None:  # as if the feature maps were mirrored back
-                at = torch.where(mirrored, at + width - 1 - 2 * (at % width), at)
+                places = torch.arange(height * width, device=at.device).view(1, 1, height, width)
+                at = torch.where(mirrored, places.flip(self.mirror_axis).flatten()[at], at)
             queries = project(_patches(query_map, at))
             with torch.autocast(source.device.type, enabled=False):
                 logits = queries @ keys.mT / self.loss.temperature

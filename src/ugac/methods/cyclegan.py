@@ -8,17 +8,14 @@ from torch import Tensor
 
 from ugac.data.augmentation import white_noise
 from ugac.methods.base import (
-    SPAN,
     Batch,
     BidirectionalMethod,
     NetworkSpec,
     Preset,
     Size,
     Tensors,
-    authors_setup,
-    l1,
-    require_equal_channels,
 )
+from ugac.methods.baseline import SPAN, Baseline, authors_setup, l1, require_equal_channels
 from ugac.nets.generator import Slab
 from ugac.utils.settings import Settings
 
@@ -40,7 +37,7 @@ class GuessLoss(CycleGanLoss):
     """The weight of the guess discriminator's loss."""
 
 
-class CycleGan(BidirectionalMethod):
+class CycleGan(Baseline, BidirectionalMethod):
     Loss = CycleGanLoss
     searched: ClassVar[tuple[str, ...]] = ("cycle_weight", "identity_weight")
     discriminator_weight = 0.5
@@ -54,6 +51,13 @@ class CycleGan(BidirectionalMethod):
     @staticmethod
     def defaults(preset: Preset, size: Size) -> dict[str, Any]:
         return authors_setup(size)
+
+    @classmethod
+    def defaults_for_thumbnails(cls, size: Size) -> dict[str, Any]:
+        return super().defaults_for_thumbnails(size) | {
+            "loss.cycle_weight": 2.0,
+            "loss.identity_weight": 0.0,
+        }
 
     def generate(self, batch: Batch) -> Tensors:
         to_b, to_a = self.generator("a_to_b"), self.generator("b_to_a")
@@ -107,6 +111,10 @@ class GuessCycleGan(CycleGan):
         for name, slab in (("guess_a", spec.a), ("guess_b", spec.b)):
             both = Slab(2 * slab.channels, slab.slices)
             self.discriminators[name] = spec.discriminator.build(both, spec.crop)
+
+    @classmethod
+    def defaults_for_thumbnails(cls, size: Size) -> dict[str, Any]:
+        return super().defaults_for_thumbnails(size) | {"loss.guess_weight": 0.4}
 
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
         a = self._guess("guess_a", batch.a, out["back_a"], fooling=True)

@@ -6,6 +6,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from ugac.data.framing import shrink
 from ugac.methods.base import (
     Batch,
     BidirectionalMethod,
@@ -14,8 +15,8 @@ from ugac.methods.base import (
     Preset,
     Size,
     Tensors,
-    authors_setup,
 )
+from ugac.methods.baseline import Baseline, authors_setup
 from ugac.utils.errors import UgacError
 from ugac.utils.settings import Settings
 
@@ -30,7 +31,7 @@ class DistanceLoss(Settings):
     """Whether to compare the halves of each image, which also works with a batch of 1."""
 
 
-class DistanceGan(BidirectionalMethod):
+class DistanceGan(Baseline, BidirectionalMethod):
     Loss = DistanceLoss
     searched = ("distance_weight",)
     discriminator_weight = 0.5
@@ -43,16 +44,23 @@ class DistanceGan(BidirectionalMethod):
                 "distancegan compares the images of a batch. "
                 "Raise data.batch to 2, or set loss.self_distance=true."
             )
-        self.loss = loss
+        self.loss, self._crop = loss, spec.crop
         self.register_buffer("moments", torch.tensor([[0.0, 1.0], [0.0, 1.0]]))
 
     @staticmethod
     def defaults(preset: Preset, size: Size) -> dict[str, Any]:
         return authors_setup(size) | {"data.batch": 4 if size == "small" else 2}
 
+    @classmethod
+    def defaults_for_thumbnails(cls, size: Size) -> dict[str, Any]:
+        return super().defaults_for_thumbnails(size) | {
+            "loss.distance_weight": 0.04,
+            "data.batch": 2,
+        }
+
     def prepare(self, given: Preparation) -> None:
         for row, name in zip(self.moments, "ab", strict=True):
-            images = given.sample(name, _SAMPLED, lambda windows: windows)
+            images = given.sample(name, _SAMPLED, lambda windows: shrink(windows, self._crop))
             deviation, mean = torch.std_mean(self._distances(images), correction=0)
             row.copy_(torch.stack([mean, deviation.clamp_min(_MIN_DEVIATION)]))
 

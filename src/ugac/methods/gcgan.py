@@ -7,15 +7,12 @@ from torch import Tensor, nn
 
 from ugac.methods.base import (
     Batch,
-    Method,
     NetworkSpec,
     Preset,
     Size,
     Tensors,
-    authors_setup,
-    l1,
-    require_equal_channels,
 )
+from ugac.methods.baseline import Baseline, authors_setup, l1, require_equal_channels
 from ugac.utils.settings import Settings
 
 
@@ -28,7 +25,7 @@ class GcGanLoss(Settings):
     """The geometric transform: a rotation by 90°, or a vertical flip."""
 
 
-class GcGan(Method):
+class GcGan(Baseline):
     Loss = GcGanLoss
     searched = ("geometry_weight", "identity_weight")
 
@@ -47,6 +44,13 @@ class GcGan(Method):
     @staticmethod
     def defaults(preset: Preset, size: Size) -> dict[str, Any]:
         return authors_setup(size)
+
+    @classmethod
+    def defaults_for_thumbnails(cls, size: Size) -> dict[str, Any]:
+        return super().defaults_for_thumbnails(size) | {
+            "loss.geometry_weight": 4.0,
+            "loss.identity_weight": 0.0,
+        }
 
     def generate(self, batch: Batch) -> Tensors:
         inputs = {"fake_b": batch.a, "fake_turned": self._turn(batch.a)}

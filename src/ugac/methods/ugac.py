@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ugac.ggd import Estimate, negative_log_likelihood
 from ugac.methods.base import Batch, BidirectionalMethod, NetworkSpec, Preset, Size, Tensors
+from ugac.methods.baseline import Baseline
 from ugac.utils.settings import Settings
 
 
@@ -20,12 +21,12 @@ class UgacLoss(Settings):
     """An α and a β for all pixels, such as `[1,2]`, in place of learned ones. It leaves no σ."""
 
 
-class Ugac(BidirectionalMethod):
+class Ugac(Baseline, BidirectionalMethod):
     Loss = UgacLoss
     searched = ("cycle_weight",)
 
     def __init__(self, spec: NetworkSpec, loss: UgacLoss) -> None:
-        self.heads = loss.fixed_alpha_beta is None  # type: ignore[misc]
+        self.heads = loss.fixed_alpha_beta is None
         super().__init__(spec)
         self.loss = loss
 
@@ -37,9 +38,13 @@ class Ugac(BidirectionalMethod):
             "optimizer.rate": 1e-3 if size == "small" else 2e-4,
         }
 
+    @classmethod
+    def defaults_for_thumbnails(cls, size: Size) -> dict[str, Any]:
+        return {"discriminator.layers": 2, "loss.cycle_weight": 0.2}
+
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
-        back_to_a = self.generators["b_to_a"](out["fake_b"])
-        back_to_b = self.generators["a_to_b"](out["fake_a"])
+        back_to_a = self.generator("b_to_a")(out["fake_b"])
+        back_to_b = self.generator("a_to_b")(out["fake_a"])
         cycle = self._likelihood(back_to_a, batch.a) + self._likelihood(back_to_b, batch.b)
         return {
             "cycle": self.loss.cycle_weight * cycle,

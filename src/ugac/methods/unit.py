@@ -14,9 +14,8 @@ from ugac.methods.base import (
     Preset,
     Size,
     Tensors,
-    authors_setup,
-    l1,
 )
+from ugac.methods.baseline import Baseline, authors_setup, l1
 from ugac.nets.resnet import EncoderDecoder
 from ugac.utils.errors import UgacError
 from ugac.utils.settings import Settings
@@ -31,7 +30,7 @@ class UnitLoss(Settings):
     """The weight of the latent codes' mean square."""
 
 
-class Unit(BidirectionalMethod):
+class Unit(Baseline, BidirectionalMethod):
     """`a_to_b` holds A's encoder and B's decoder, so each translator ships as one network."""
 
     Loss = UnitLoss
@@ -61,6 +60,10 @@ class Unit(BidirectionalMethod):
             "optimizer.weight_decay": 1e-4,
         }
 
+    @classmethod
+    def defaults_for_thumbnails(cls, size: Size) -> dict[str, Any]:
+        return {}  # its own networks have no smaller form
+
     def generate(self, batch: Batch) -> Tensors:
         to_b, to_a = self._networks()
         code_a, code_b = to_b.encode(batch.a), to_a.encode(batch.b)
@@ -89,7 +92,7 @@ class Unit(BidirectionalMethod):
         }
 
     def _networks(self) -> tuple[EncoderDecoder, EncoderDecoder]:
-        to_b, to_a = self.generators["a_to_b"], self.generators["b_to_a"]
+        to_b, to_a = self.generator("a_to_b"), self.generator("b_to_a")
         return cast(EncoderDecoder, to_b), cast(EncoderDecoder, to_a)
 
 

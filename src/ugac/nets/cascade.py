@@ -14,10 +14,10 @@ from ugac.ggd import MIN_ALPHA, Estimate, bounded_estimate
 from ugac.nets.convolution import Conv
 from ugac.nets.generator import Generator, Slab
 from ugac.nets.layers import ChannelDropout
-from ugac.utils.settings import Settings
+from ugac.nets.shrunken import ShrinkableSettings
 
 
-class CascadeSettings(Settings):
+class CascadeSettings(ShrinkableSettings):
     kind: Literal["cascade"] = "cascade"
     width: int = Field(64, ge=1, le=256)
     """The channels of the first level."""
@@ -30,7 +30,7 @@ class CascadeSettings(Settings):
     least_alpha: float = Field(MIN_ALPHA, gt=0)
     """The lower bound of the predicted scale α."""
 
-    def build(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
+    def network(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
         return Cascade(source, target, self, heads)
 
 

@@ -39,6 +39,8 @@ class PatchGANSettings(Settings):
     kind: Literal["patchgan"] = "patchgan"
     width: int = Field(64, ge=1, le=256)
     """The channels of the first layer."""
+    layers: int = Field(3, ge=1, le=3)
+    """The layers that halve the image. One, two and three give patches of 16, 34 and 70 pixels."""
     norm: Literal["instance", "batch", "none"] = "instance"
     """The normalization layer."""
     antialiased: bool = False
@@ -51,7 +53,7 @@ class PatchGANSettings(Settings):
 
 
 class PatchGAN(Discriminator):
-    """One score for each 70×70 patch: (H/8 − 2)×(W/8 − 2) of them."""
+    """With three layers, one score for each 70×70 patch: (H/8 − 2)×(W/8 − 2) of them."""
 
     def __init__(self, slab: Slab, settings: PatchGANSettings) -> None:
         super().__init__()
@@ -60,7 +62,7 @@ class PatchGAN(Discriminator):
         # CUT's variant strides in a blur after the activation.
         stride, blur = (1, [Blur(2)]) if settings.antialiased else (2, [])
         layers = [Conv(slab.planes, w, 4, stride, 1), nn.LeakyReLU(0.2), *blur]
-        for halves in (True, True, False):
+        for halves in [True] * (settings.layers - 1) + [False]:
             layers.append(Conv(w, 2 * w, 4, stride if halves else 1, 1, bias=plain))
             w *= 2
             if not plain:

@@ -1,4 +1,4 @@
-"""The baselines' generators: two steps down, residual blocks, and two steps up.
+"""The baselines' generators: a few steps down, residual blocks, and as many steps up.
 
 They normalize by statistics of the whole image.
 """
@@ -13,7 +13,7 @@ from ugac.ggd import Estimate, bounded_estimate
 from ugac.nets.convolution import Conv
 from ugac.nets.generator import Generator, Slab
 from ugac.nets.layers import Blur, Enlarge, ImageNorm, Initialization, LayerNorm, initialize
-from ugac.utils.settings import Settings
+from ugac.nets.shrunken import ShrinkableSettings
 
 Norm = Callable[[int], nn.Module]  # makes a layer for so many channels
 
@@ -22,12 +22,14 @@ def instance_norm(channels: int) -> nn.Module:
     return ImageNorm()
 
 
-class ResNetSettings(Settings):
+class ResNetSettings(ShrinkableSettings):
     """The generator of CycleGAN, or, antialiased, that of CUT."""
 
     kind: Literal["resnet"] = "resnet"
     width: int = Field(64, ge=1, le=256)
     """The channels of the first level."""
+    levels: int = Field(2, ge=1, le=2)
+    """How often the image is halved before the residual blocks."""
     blocks: int = Field(9, ge=1, le=32)
     """The number of residual blocks."""
     antialiased: bool = False
@@ -35,9 +37,11 @@ class ResNetSettings(Settings):
     init: Initialization = "normal"
     """The weight initialization."""
 
-    def build(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
+    def network(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
         blurs = self.antialiased, self.antialiased
-        network = resnet(source, target, self.width, self.blocks, blurs, instance_norm, heads)
+        network = resnet(
+            source, target, self.width, self.blocks, blurs, instance_norm, heads, self.levels
+        )
         initialize(network, self.init)
         return network
 
@@ -50,18 +54,19 @@ def resnet(
     blurs: tuple[bool, bool],
     norm: Norm,
     heads: bool,
+    levels: int = 2,
 ) -> Generator:
     """Build it at width `w`. `blurs` says whether the way down, and up, is antialiased."""
     encoder = [nn.ReflectionPad2d(3), *_activated(Conv(source.planes, w, 7), norm)]
-    tapped, decoder = [0], []
-    for width in (w, 2 * w):
+    tapped, decoder, widths = [0], [], [w << level for level in range(levels)]
+    for width in widths:
         tapped.append(len(encoder))
         encoder += _activated(Conv(width, 2 * width, 3, 1 if blurs[0] else 2, 1), norm)
         if blurs[0]:
             encoder.append(Blur(2))
     tapped += [len(encoder), len(encoder) + min(blocks - 1, 4)]  # blocks 1 and 5
-    encoder += [ResidualBlock(4 * w, norm) for _ in range(blocks)]
-    for width in (2 * w, w):
+    encoder += [ResidualBlock(w << levels, norm) for _ in range(blocks)]
+    for width in reversed(widths):
         if blurs[1]:
             decoder += [Enlarge(), Blur(1)]
             decoder += _activated(Conv(2 * width, width, 3, padding=1), norm)
@@ -70,7 +75,7 @@ def resnet(
     return EncoderDecoder(source, encoder, tapped, decoder, w, target, heads, blocks)
 
 
-class UnitSettings(Settings):
+class UnitSettings(ShrinkableSettings):
     """One domain's encoder followed by the other's decoder, as UNIT builds them."""
 
     kind: Literal["unit"] = "unit"
@@ -79,7 +84,7 @@ class UnitSettings(Settings):
     blocks: int = Field(4, ge=1, le=16)
     """The residual blocks of the encoder, and of the decoder."""
 
-    def build(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
+    def network(self, source: Slab, target: Slab, *, heads: bool) -> Generator:
         w = self.width
         encoder = [nn.ReflectionPad2d(3), *_activated(Conv(source.planes, w, 7))]
         tapped = [0]

@@ -4,14 +4,18 @@ All that is random in a step follows from the seed and the step's number. So a r
 what an unbroken one would, and a checkpoint needs no generator state.
 """
 
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ugac.data.dataset import Dataset
+from ugac.data.framing import shrink
 from ugac.methods import method_named
+from ugac.nets.shrunken import shrink_of
 from ugac.training.config import RunConfig
 from ugac.training.step import StepInputs
 from ugac.utils.devices import seed_torch
@@ -33,8 +37,11 @@ class BatchLoader:
         data = config.data
         if method_named(config.method).reads_views:
             self.samplers = dataset.views(data.held_out, data.slices, min_side=data.crop)
+            self._prepared: Callable[[Tensor], Tensor] = lambda views: views
         else:
-            self.samplers = dataset.samplers(data.held_out, data.slices, data.crop)
+            side = data.crop * shrink_of(config.generator)
+            self.samplers = dataset.samplers(data.held_out, data.slices, side)
+            self._prepared = partial(shrink, side=data.crop)
 
     def inputs(self, step: int, steps: int) -> StepInputs:
         """Return the inputs of a step, counted from zero, and seed its draws on the device.
@@ -61,6 +68,8 @@ class BatchLoader:
         seed, own = int(rng.integers(2**63)), self._config.data.share(ranks.size)
         share = slice(own * ranks.rank, own * (ranks.rank + 1))
         return seed, [
-            windows.random(own * ranks.size, rng, share) if windows else torch.empty(0)
+            self._prepared(windows.random(own * ranks.size, rng, share))
+            if windows
+            else torch.empty(0)
             for windows in map(self.samplers.get, ("a", "b", "pairs"))
         ]

@@ -113,7 +113,10 @@ def resolve_config(
     values["data.batch"] = min(values["data.batch"] * processes, MAX_BATCH)
     values = _with_preset(values, preset, method)
     if not preset.networks:
-        values |= _from_framing(values, method, dataset)
+        derived = _from_framing(values, method, dataset)
+        # Settings for shrunken whole objects do not suit crops that the user chose.
+        if "generator.shrink" not in derived or "data.crop" not in overrides:
+            values |= derived
     values = _with_overrides(values, overrides)
     for network in NETWORKS:
         if width := size.widths.get(str(values[f"{network}.kind"])):

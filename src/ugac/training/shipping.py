@@ -19,6 +19,7 @@ from ugac.inference.model_file import Model, ModelCard
 from ugac.inference.ood import OodDetector
 from ugac.io.arrays import Converted, sample, spread
 from ugac.nets.generator import Generator
+from ugac.nets.shrunken import shrink_of
 from ugac.training.checks import find_faults
 from ugac.training.config import RunConfig
 from ugac.training.step import TrainStep
@@ -59,7 +60,8 @@ class ModelBuilder:
         nets = {name: cast(Generator, shipped[name]) for name in step.method.translators()}
         if nets["a_to_b"].mixes_batch:
             # Batch norm's running statistics mix in identity passes, which read the other domain.
-            samplers = self._dataset.samplers(data.held_out, data.slices, data.crop)
+            side = data.crop * shrink_of(self._config.generator)
+            samplers = self._dataset.samplers(data.held_out, data.slices, side)
             for net, name in zip(nets.values(), "ab", strict=False):
                 windows = torch.cat(list(samplers[name].spread(_NORMALIZING_WINDOWS)))
                 update_bn(windows.split(data.batch), net, step.device)

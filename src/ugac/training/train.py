@@ -14,6 +14,7 @@ from ugac.inference.model_file import read_model
 from ugac.inference.translator import Translator, load
 from ugac.io.outputs import write_table
 from ugac.io.paths import AnyPath, as_path
+from ugac.nets.shrunken import shrink_of
 from ugac.training import initialization
 from ugac.training.classes import with_classes
 from ugac.training.config import merge_settings, reading_settings
@@ -140,3 +141,8 @@ def _describe_run(trainer: Trainer, steps: int, display: Display) -> None:
         f"with batches of {data.batch} crops of {data.crop}×{data.crop}, seed {config.seed} "
         f"({trainer.mode})."
     )
+    if (shrink := shrink_of(config.generator)) > 1:
+        display.say(
+            f"The networks see the images shrunk {shrink} times, so translations have no finer "
+            "detail. For full resolution, set data.crop and leave generator.shrink unset."
+        )
