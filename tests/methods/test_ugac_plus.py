@@ -89,16 +89,13 @@ def test_a_texture_that_looks_like_its_negative_is_in_doubt_until_a_pair_tells()
     assert mapping_of(a, b, TEXTURE, (a[:1], 1 - a[:1])) == ("reversed", False)
 
 
-def test_matches_keep_the_gains_of_quantitative_images():
+def test_glass_stays_glass_where_most_views_are_all_tissue():
     torch.manual_seed(0)
-    gains = torch.linspace(0.7, 1.3, 40).view(-1, 1, 1, 1)
-    a, b = (Coarse.of(gains * cell_images(first, FAINT), TEXTURE) for first in (0, 100))
-    free, kept = (
-        match_domains(a, b, TEXTURE, "kept", None, (physical, physical))[0].mean((1, 2, 3))
-        for physical in (False, True)
-    )
-    assert correlation(kept, gains) > 0.9
-    assert free.std() < 0.4 * kept.std()
+    a, b = cell_images(0, (60, 160)), cell_images(100, (90, 180))
+    a[:8], b[:8] = 0.95, 0.95
+    matched, _ = match_domains(Coarse.of(a, TEXTURE), Coarse.of(b, TEXTURE), TEXTURE, "kept", None)
+    assert matched[:8].mean().item() == pytest.approx(0.95, abs=0.02)
+    assert matched[8:].mean().item() == pytest.approx(b[8:].mean().item(), abs=0.03)
 
 
 def test_the_patch_distance_tells_another_domain_from_another_sample():

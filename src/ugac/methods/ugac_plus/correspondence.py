@@ -117,25 +117,16 @@ def _layers(masks: Tensor) -> list[Tensor]:
 
 
 def match_domains(
-    a: Coarse,
-    b: Coarse,
-    framing: Framing,
-    mapping: Mapping,
-    made: Both | None,
-    quantitative: tuple[bool, bool],
+    a: Coarse, b: Coarse, framing: Framing, mapping: Mapping, made: Both | None
 ) -> Both:
     """Return A's coarse views as they would look in B, and B's as they would in A.
 
     Given rough translations of both, `made`, patches must also agree in their brightness in either
     domain. Alternating that with fitting is the iterative closest point method, on patches.
-    `quantitative` domains keep their gain.
+    Views keep their gain: evening it out would give a slide's glass the brightness of its tissue.
     """
     if mapping != "structure":
         sign = -1 if mapping == "reversed" else 1
-        a, b = (
-            each if physical else each._replace(images=_levelled(each.images))
-            for each, physical in zip((a, b), quantitative, strict=True)
-        )
         return _by_tone(a, b, sign), _by_tone(b, a, sign)
     if not made:
         return _by_structure(a, b, framing), _by_structure(b, a, framing)

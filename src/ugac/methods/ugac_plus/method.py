@@ -251,7 +251,7 @@ class UgacPlus(BidirectionalMethod):
                         self._coarse_translations("a", views),
                         self._coarse_translations("b", views),
                     )
-                matches = match_domains(*coarse, framing, mapping, made, self.spec.quantitative)
+                matches = match_domains(*coarse, framing, mapping, made)
                 for (source, target), matched in zip(_SIDES, matches, strict=True):
                     examples = [(views[source], matched)]
                     if pairs:
