@@ -2,7 +2,7 @@
 
 python benchmarks/gpu.py DATA --out DIR
 
-DATA holds the folders mr-ct, heads and facades, which docs/results.md describes. The first part
+DATA holds the folders mr-ct, heads and stains, which docs/results.md describes. The first part
 runs its jobs side by side, and fills the compiler's cache. The second times one job after another.
 Each job's output is printed and kept in DIR. The exit status is the number of jobs that failed.
 """
@@ -40,7 +40,7 @@ def main():
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA GPU.")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
-    out, facades = given.out, given.data / "facades"
+    out, stains = given.out, given.data / "stains"
     out.mkdir(parents=True)
 
     def accuracy(folder, task, *options):
@@ -51,11 +51,11 @@ def main():
     side_by_side = {
         "tests": ("-m", "pytest", tests, "-q", "--tb=short", "-k", "on_a_gpu"),
         **{task: accuracy("default", task, "--default-length") for task in ("mr-ct", "heads")},
-        **{f"compile-{m}": (HERE / "speed.py", facades, m, "--set-up") for m in TIMED_METHODS},
+        **{f"compile-{m}": (HERE / "speed.py", stains, m, "--only=set-up") for m in TIMED_METHODS},
     }
     alone = {
         "mr-ct-in-a-minute": accuracy("minute", "mr-ct", "--minutes", "1"),
-        "steps": (HERE / "speed.py", facades, *TIMED_METHODS, "--steps-only"),
+        "steps": (HERE / "speed.py", stains, *TIMED_METHODS, "--only=steps"),
     }
     failures = 0
     for jobs, workers in ((side_by_side, len(side_by_side)), (alone, 1)):

@@ -1,10 +1,10 @@
 """Time training and translation beside a plain PyTorch baseline, on 256×256 RGB images.
 
-python benchmarks/speed.py DATASET [METHOD]... [--steps-only | --set-up]
+python benchmarks/speed.py DATASET [METHOD]... [--only set-up|steps|translation]
 
-DATASET holds colour images of at least that size, as facades does. Each reading is taken in a fresh
+Both domains of DATASET hold colour images of at least that size. Each reading is taken in a fresh
 process, on a GPU if there is one. The methods default to those of docs/performance.md.
-`--set-up` only compiles their steps into the cache.
+`set-up` compiles their steps into the cache.
 """
 
 import argparse
@@ -148,10 +148,11 @@ def steps(folder, methods):
 
 def real_run(folder, run, bare_seconds):
     """On a CPU, a run long enough to tell would take hours; one step gives a model to time."""
-    settings = settings_of("ugac-plus") | {"steps": REAL_STEPS if ON_GPU else 1}
+    timed = ON_GPU and bare_seconds
+    settings = settings_of("ugac-plus") | {"steps": REAL_STEPS if timed else 1}
     options = [f"--set={key}={value}" for key, value in settings.items()]
     command("-m", "ugac", "train", folder, "--out", run, "--quiet", *options)
-    if ON_GPU:
+    if timed:
         _, *rows = map(json.loads, (run / "log.jsonl").read_text().splitlines())
         rate = harmonic_mean(row["images_per_second"] / 2 for row in rows)
         print(
@@ -184,18 +185,17 @@ def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("dataset")
     parser.add_argument("methods", nargs="*", default=["cyclegan", "cut", *["ugac"] * ON_GPU])
-    parser.add_argument("--steps-only", action="store_true")
-    parser.add_argument("--set-up", action="store_true")
+    parser.add_argument("--only", choices=["set-up", "steps", "translation"])
     given = parser.parse_args()
     folder = given.dataset
-    if given.set_up:
+    if given.only == "set-up":
         for name in given.methods:
             print(f"{name}: {our_step(folder, name)[2]}")
         return
-    if given.steps_only:
+    if given.only == "steps":
         steps(folder, given.methods)
         return
-    bare_seconds = steps(folder, ["ugac-plus", *given.methods])["ugac-plus"]
+    bare_seconds = None if given.only else steps(folder, ["ugac-plus", *given.methods])["ugac-plus"]
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         real_run(folder, scratch / "run", bare_seconds)
