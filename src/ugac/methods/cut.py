@@ -75,7 +75,9 @@ class Cut(Baseline):
     @classmethod
     def defaults_for_thumbnails(cls, size: Size) -> dict[str, Any]:
         return super().defaults_for_thumbnails(size) | {
+            "generator.blocks": 1,
             "loss.contrast_weight": 0.1,
+            "loss.mirror_equivariance": True,
             "loss.patches": 64,
             "discriminator.antialiased": False,
         }
