@@ -211,3 +211,8 @@ def test_training_says_what_it_downloads_and_goes_on_without_it(monkeypatch, cap
     printed = " ".join("".join(capsys.readouterr()).split())
     assert "Downloading facebook/dinov2-small (88 MB)" in printed
     assert "Training without pretrained features" in printed
+
+
+def test_a_mistyped_folder_is_not_taken_for_a_repository():
+    with pytest.raises(UgacError, match="models/dino is no folder"):
+        features.load_backbone("models/dino", Display())

@@ -1,5 +1,7 @@
 """Describing each cell of a photo, for the teacher of label maps to classify."""
 
+from pathlib import Path
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,6 +14,7 @@ from ugac.utils.errors import UgacError
 from ugac.utils.progress import Display
 
 NO_BACKBONE = "none"
+_OFFICIAL = "facebook/dinov2-"
 _COMPONENTS = 64
 _SAMPLE = 2**14  # cells that the components are fitted to
 _IMAGE_MEAN_SHARE = 0.5  # is removed, since it tells more of light and style than of classes
@@ -22,6 +25,11 @@ def load_backbone(name: str, display: Display) -> Dinov2 | None:
     """Training does without the default backbone if it must, but not without a chosen one."""
     if name == NO_BACKBONE:
         return None
+    if not (Path(name).is_dir() or name.startswith(_OFFICIAL)):  # a typo fetches no stranger's
+        raise UgacError(
+            f"loss.backbone: {name} is no folder. Name one, a repository such as {DINOV2_SMALL}, "
+            f"or {NO_BACKBONE}."
+        )
     if name != DINOV2_SMALL:
         extras.require("photos", "loss.backbone")
     if not extras.installed("photos"):
@@ -33,7 +41,7 @@ def load_backbone(name: str, display: Display) -> Dinov2 | None:
             if name != DINOV2_SMALL:
                 raise UgacError(
                     f"loss.backbone: {name} holds no DINOv2 model, or cannot be reached. Name a "
-                    "folder with its config.json and model.safetensors, or its repository."
+                    "folder with its config.json and model.safetensors."
                 ) from error
         cause = (
             f"{name} is neither cached nor reachable at Hugging Face. Connect once, or copy its "
