@@ -3,6 +3,7 @@
 import io
 from contextlib import redirect_stderr, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +27,7 @@ class Dinov2(nn.Module):
             size = f" ({_SMALL_MEGABYTES} MB)" if name == DINOV2_SMALL else ""
             display.say(f"Downloading {name}{size} from Hugging Face, once.")
         self.network = network or _load(name, local=False)
-        self.patch_side: int = self.network.config.patch_size  # type: ignore[assignment,union-attr]
+        self.patch_side: int = self.network.config.patch_size
 
     @torch.no_grad()
     def forward(self, images: Tensor, side: int) -> Tensor:
@@ -36,16 +37,17 @@ class Dinov2(nn.Module):
         return self.network((resized.clamp(0, 1) - mean) / deviation).last_hidden_state
 
 
-def _load(name: str, *, local: bool) -> nn.Module:
+def _load(name: str, *, local: bool) -> Any:
     from transformers import Dinov2Model
 
     try:
         with redirect_stderr(io.StringIO()), torch.random.fork_rng([]):  # its progress bars
-            network, loaded = Dinov2Model.from_pretrained(
+            loaded: Any = Dinov2Model.from_pretrained(
                 name, local_files_only=local, use_safetensors=True, output_loading_info=True
             )
     except Exception as error:  # the types differ with the cause, and between releases
         raise OSError(f"{name} cannot be loaded") from error
-    if loaded["missing_keys"]:  # which would stay random
+    network, report = loaded
+    if report["missing_keys"]:  # which would stay random
         raise OSError(f"{name} is not a DINOv2 model")
     return network.float().eval()
