@@ -40,7 +40,7 @@ class Ugac(Baseline, BidirectionalMethod):
 
     @classmethod
     def defaults_for_thumbnails(cls, size: Size) -> dict[str, Any]:
-        return {"discriminator.layers": 2, "loss.cycle_weight": 0.2}
+        return {"discriminator.layers": 2, "loss.cycle_weight": 0.1}
 
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
         back_to_a = self.generator("b_to_a")(out["fake_b"])
