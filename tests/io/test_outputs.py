@@ -50,7 +50,9 @@ def test_a_kill_at_any_step_leaves_one_set_which_the_next_claim_completes(tmp_pa
     assert [end for end, _ in itertools.groupby(ends)] == [OLD, NEW]
 
 
-def test_a_signal_waits_until_all_files_are_new(tmp_path, monkeypatch):
+def test_a_signal_waits_until_all_files_are_new(tmp_path, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     put(tmp_path, OLD)
     original = Path.replace
 

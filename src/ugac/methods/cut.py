@@ -129,7 +129,9 @@ class Cut(Baseline):
                 keys = project(_patches(key_map, at))
             if mirrored is not None:  # as if the feature maps were mirrored back
                 places = torch.arange(height * width, device=at.device).view(1, 1, height, width)
-                at = torch.where(mirrored, places.flip(self.mirror_axis).flatten()[at], at)
+                at = torch.where(
+                    mirrored, places.flip(self.mirror_axis).flatten().gather(0, at), at
+                )
             queries = project(_patches(query_map, at))
             with torch.autocast(source.device.type, enabled=False):
                 logits = queries @ keys.mT / self.loss.temperature
