@@ -65,6 +65,7 @@ def test_the_run_goes_on_from_its_checkpoint(stored, run, monkeypatch):
         name in restored for name in states[2] if "generators." in name or "average." in name
     )
     if translator.card.method != "ugac-plus" or stored.parent.name != "format-1":
+        assert not states[2].pop("method.samples_texture", False)  # which none of them had
         assert restored.keys() == states[2].keys()
     assert log_rows(run)[:2] == log_rows(stored)
     assert [row["skipped"] for row in log_rows(run)] == [0] * 4

@@ -18,6 +18,7 @@ from ugac.methods.ugac_plus.correspondence import (
     Coarse,
     block_moments,
     choose_mapping,
+    differ_in_texture,
     match_domains,
     patch_distance,
 )
@@ -96,6 +97,15 @@ def test_glass_stays_glass_where_most_views_are_all_tissue():
     matched, _ = match_domains(Coarse.of(a, TEXTURE), Coarse.of(b, TEXTURE), TEXTURE, "kept", None)
     assert matched[:8].mean().item() == pytest.approx(0.95, abs=0.02)
     assert matched[8:].mean().item() == pytest.approx(b[8:].mean().item(), abs=0.03)
+
+
+def test_only_a_flat_domain_beside_a_textured_one_differs_in_texture():
+    torch.manual_seed(0)
+    textured, flat = torch.rand(8, 1, 64, 64), torch.full((8, 1, 64, 64), 0.3)
+    flat[..., 30:34] = 1
+    a, faint, b = (Coarse.of(x, TEXTURE) for x in (textured, 1 - textured / 10, flat))
+    assert differ_in_texture(a, b) and differ_in_texture(b, a)
+    assert not differ_in_texture(a, faint) and not differ_in_texture(b, b)
 
 
 def test_the_patch_distance_tells_another_domain_from_another_sample():

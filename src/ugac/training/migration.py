@@ -1,4 +1,4 @@
-"""Reading run folders of format 1. No other code knows it.
+"""Reading run folders of earlier formats. No other code knows them.
 
 In format 1, `ugac-plus` trained on a round trip. Such a run goes on from its networks' weights,
 with the present losses.
@@ -16,6 +16,7 @@ _PREPARED = (
     "method.same_contrast",
     "method.by_structure",
     "method.mapping_in_doubt",
+    "method.samples_texture",
 )
 _ADDED = (*_PREPARED, "log.")
 
@@ -48,3 +49,10 @@ def checkpoint_from_1(
     fresh = {name: tensor for name, tensor in state.items() if name.startswith(_ADDED)}
     kept = {name: tensor for name, tensor in stored.items() if name in state}
     return fresh | kept, not any(name.startswith(_PREPARED) for name in state)
+
+
+def with_texture_flag(
+    stored: Mapping[str, Tensor], state: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """Let a run of `ugac-plus` whose checkpoint lacks that flag go on without sampling texture."""
+    return {name: t for name, t in state.items() if name == "method.samples_texture"} | {**stored}

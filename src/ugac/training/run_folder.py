@@ -64,6 +64,7 @@ class Checkpoints:
             prepared = True
             if "format_version" not in header:
                 stored, prepared = migration.checkpoint_from_1(stored, state)
+            stored = migration.with_texture_flag(stored, state)
             if _shapes(stored) != _shapes(state):
                 raise UgacError(f"{path}: belongs to another run. Remove it.")
             load_state(state, stored)

@@ -44,6 +44,7 @@ _MIN_LEAD = 0.1
 _FLAT_VARIANCE = 1e-3  # of that between blocks
 _MIN_FLAT_SHARE = 0.15
 _DETAIL_SIDE = 7
+_MAX_TEXTURE_RATIO = 3.0  # T1 and T2 stay below 1.4, and MRI and CT have 8
 
 
 class Coarse(NamedTuple):
@@ -208,6 +209,17 @@ def look_the_same(first: Coarse, second: Coarse, probe: Probe | None) -> bool:
     # Two halves lie √2 times as far apart as two whole samples would.
     usual = sum(patch_distance(*each) for each in halves) / (2 * _HALVINGS) / 2**0.5
     return distance < _MAX_SAME_RATIO * usual
+
+
+def differ_in_texture(a: Coarse, b: Coarse) -> bool:
+    """Tell whether much of one domain is flat, as CT's soft tissue is, while the other is not."""
+
+    def texture(domain: Coarse) -> float:
+        strengths = detail(domain.images).abs()[domain.masks > 0]
+        return float(strengths.quantile(0.25) / strengths.mean()) if strengths.any() else 0
+
+    less, more = sorted((texture(a), texture(b)))
+    return more > _MAX_TEXTURE_RATIO * less
 
 
 def _agreement(first: Tensor, second: Tensor, mask: Tensor | None = None) -> float:

@@ -53,6 +53,7 @@ from ugac.methods.ugac_plus.correspondence import (
     Mapping,
     block_moments,
     choose_mapping,
+    differ_in_texture,
     match_domains,
 )
 from ugac.methods.ugac_plus.teacher import ToneCurves, fit_teacher
@@ -145,7 +146,9 @@ class UgacPlus(BidirectionalMethod):
         self.same_contrast = nn.Buffer(torch.tensor(False))
         self.by_structure = nn.Buffer(torch.tensor(False))
         self.mapping_in_doubt = nn.Buffer(torch.tensor(False))
-        self._same, self._adversarial = False, True  # until it is prepared, the largest step
+        self.samples_texture = nn.Buffer(torch.tensor(False))
+        # Until it is prepared, it takes the largest step.
+        self._same, self._adversarial, self._sampled = False, True, True
 
     @staticmethod
     def defaults(preset: Preset, size: Size) -> dict[str, Any]:
@@ -202,6 +205,7 @@ class UgacPlus(BidirectionalMethod):
         given.display.say(f"Mapping: {mapping}. {_EXPLANATIONS[mapping]}")
         self.same_contrast.fill_(mapping == "same")
         self.by_structure.fill_(mapping == "structure")
+        self.samples_texture.fill_(mapping == "structure" and differ_in_texture(a, b))
         self.specialize()
 
         for source, target in _SIDES:
@@ -280,6 +284,7 @@ class UgacPlus(BidirectionalMethod):
 
     def specialize(self) -> None:
         self._same, self._adversarial = bool(self.same_contrast), bool(self.by_structure)
+        self._sampled = bool(self.samples_texture)
 
     def doubts(self) -> list[str]:
         return [_MAPPING_IN_DOUBT] if self.mapping_in_doubt else []
@@ -297,7 +302,9 @@ class UgacPlus(BidirectionalMethod):
             if not self._same:
                 generator = self.generators[f"{source}_to_{target}"]
                 estimate = generator(self._vary(source, real[:translated]))
-                out |= {f"fake_{target}": estimate.mean, f"sigma_{target}": estimate.sigma.detach()}
+                out[f"fake_{target}"] = estimate.mean
+                if self._sampled:
+                    out[f"sigma_{target}"] = estimate.sigma.detach()
         return out
 
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
@@ -313,8 +320,10 @@ class UgacPlus(BidirectionalMethod):
                     judged = self.discriminator(target).loss(self._noisy(target, fake), 1)
                     adversarial = adversarial + ramp * judged
                     chosen = per_image(fake) < ramp * loss.generator_share * len(made) / len(fake)
-                    texture = ramp * self._texture(fake, out[f"sigma_{target}"])
-                    made = torch.cat([torch.where(chosen, fake.detach(), taught) + texture, others])
+                    first = torch.where(chosen, fake.detach(), taught)
+                    if self._sampled:
+                        first = first + ramp * self._texture(fake, out[f"sigma_{target}"])
+                    made = torch.cat([first, others])
             back = back + self._regress(
                 target, source, self._noisy(target, made), out[f"real_{source}"]
             )
@@ -377,7 +386,8 @@ class UgacPlus(BidirectionalMethod):
     def _texture(self, made: Tensor, sigma: Tensor) -> Tensor:
         """Draw what a real image has and its translation cannot tell, such as MRI's folds from CT.
 
-        A generator that saw only smooth translations would take such texture for structure.
+        A generator that saw only smooth translations would take such texture for structure. Where
+        both domains have texture, this would only blur it.
         """
         drawn = sigma * pink_noise(made, self.spec.framing.side // _TEXTURE_CELLS)
         return drawn.repeat_interleave(made.shape[1] // sigma.shape[1], 1)
