@@ -127,10 +127,11 @@ class Page:
 
     def zoom(self, pane, x, y, clicks):
         origin = ScrollOrigin.from_element(self.find(f"#{pane} .pane"), x, y)
-        actions = self._pointer(pane, x, y)
+        self._pointer(pane, x, y).perform()
+        # One by one, since OpenSeadragon drops a click that it handles within 50 ms of the last.
         for _ in range(clicks):
-            actions.scroll_from_origin(origin, 0, -120).pause(0.06)
-        actions.perform()
+            ActionChains(self.driver, 0).scroll_from_origin(origin, 0, -120).perform()
+            self.driver.execute_async_script("setTimeout(arguments[0], 100)")
         self.settle()
 
     def drag(self, pane, x, y, *, shift=False):
