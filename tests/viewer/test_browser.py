@@ -54,7 +54,7 @@ def test_a_large_colour_slide(page, serve, tmp_path):
         page.drag("input", -170, -150)
     at = page.point("sigma", 195, 160)  # which waits for the animation to end
     minimap, mark = (page.find(name).rect for name in (".navigator", ".displayregion"))
-    assert 0.8 < (mark["x"] + mark["width"] / 2 - minimap["x"]) / minimap["width"] < 1
+    assert 0.8 < (mark["x"] - minimap["x"]) / minimap["width"] < 1
     assert 2480 < at[0] < 2500 and 2980 < at[1] < 3000
     assert page.readout("input") == pixels[at].tolist()
     assert page.readout("image") == (255 - pixels[at]).tolist()
