@@ -57,7 +57,7 @@ def pictures(folder):
 def translated(model, images, top):
     """Return each map of the translations by name, as shares of the range."""
     results = [model(image * top) for image in images]
-    names = ("image", "sigma", "lower", "upper")[: 4 if results[0].calibrated else 2]
+    names = (k for k in ("image", "sigma", "lower", "upper") if getattr(results[0], k) is not None)
     return {k: np.stack([np.atleast_3d(getattr(r, k)) for r in results]) / top for k in names}
 
 
@@ -95,11 +95,12 @@ def score_pictures(task, folder, model, brief):
         scores["ugac"]["psnr under noise"] = under("gaussian")
         scores["ugac"]["planted lesions"] = planted_lesions(model, inputs, top)
     if task in ("mr-ct", "ixi64"):
-        inside = outline(truth[..., 0], HEAD)
-        scores["spearman with the error"] = error_ranking(maps, truth, inside)
+        if "sigma" in maps:
+            inside = outline(truth[..., 0], HEAD)
+            scores["spearman with the error"] = error_ranking(maps, truth, inside)
         if not brief:
             scores["psnr at NL2"] = {kind: under(kind) for kind in PERTURBATIONS}
-    return scores, (inputs, maps["image"], truth, maps["sigma"])
+    return scores, (inputs, maps["image"], truth, maps.get("sigma", np.zeros_like(truth)))
 
 
 def error_ranking(maps, truth, inside):

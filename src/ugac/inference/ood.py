@@ -38,13 +38,14 @@ _DETAIL_FEATURES = (len(_TONE_ENDS) + 1) * (len(_DETAIL_ENDS) + 1)
 
 
 class Windows(NamedTuple):
-    features: Tensor  # `appearance`, and then `_detail_by_tone`
+    # Their appearance, where 0.01 is about the least that shows, and then `_detail_by_tone`.
+    features: Tensor
     folds: Tensor  # of the cross-validation; an image's windows share one
 
 
 @dataclass(frozen=True)
 class OodDetector:
-    """The usual `appearance` of a domain's windows, as a Gaussian, and what tells the other's.
+    """The usual appearance of a domain's windows, as a Gaussian, and what tells the other's.
 
     Where windows vary much from place to place, as in a head, the other contrast may lie within
     that Gaussian. A linear discriminant between the two domains still finds it.
@@ -143,8 +144,12 @@ def _describe(part: ImageSlices, side: int, most: int) -> tuple[Tensor, Tensor]:
     windows = CropSampler([part], side, background=background).random(
         count, np.random.default_rng(0)
     )
-    features = torch.cat([appearance(windows), _detail_by_tone(windows)], 1)
-    return features, windows.std((2, 3)).amax(1) > _BLANK_DEVIATION
+    windows = windows.contiguous()  # sums over few channels-last planes take ten times as long
+    grey = windows.mean(1, keepdim=True)
+    means = windows.mean((2, 3), keepdim=True)
+    deviations = (windows - means).norm(dim=(2, 3)) / math.sqrt(side**2 - 1)
+    features = [means.flatten(1), deviations, _tones(grey), _texture(grey), _detail_by_tone(grey)]
+    return torch.cat(features, 1), deviations.amax(1) > _BLANK_DEVIATION
 
 
 def _gaussian(appearances: Tensor) -> tuple[Tensor, Tensor]:
@@ -166,14 +171,16 @@ def _distances(appearances: Tensor, centre: Tensor, whitening: Tensor) -> Tensor
     return ((appearances - centre) @ whitening).norm(dim=1)
 
 
-def appearance(windows: Tensor) -> Tensor:
-    """Describe N×C×H×W windows in [0, 1]. In each number, 0.01 is about the least that shows."""
-    grey = windows.mean(1, keepdim=True)
-    above = (20 * (grey - grey.new_tensor(_TONES).view(-1, 1, 1))).sigmoid()
-    tones = [windows.mean((2, 3)), windows.std((2, 3)), above.mean((2, 3)) / 2]
+def _tones(grey: Tensor) -> Tensor:
+    """Return half the share of each N×1×H×W window that lies above each of a few tones."""
+    above = (20 * grey - 20 * grey.new_tensor(_TONES).view(-1, 1, 1)).sigmoid_()
+    return above.mean((2, 3)) / 2
+
+
+def _texture(grey: Tensor) -> Tensor:
     texture = []
     for _ in range(_SCALES):
-        detail = grey - F.avg_pool2d(grey, 3, 1, 1, count_include_pad=False)
+        detail = grey - _local_mean(grey, 3)
         centred = grey - grey.mean((2, 3), keepdim=True)
         size, contrast = (x.square().mean((2, 3)).sqrt() + _FAINT for x in (detail, centred))
         down, across = (grey.diff(dim=axis).abs().mean((2, 3)) + _FAINT for axis in (2, 3))
@@ -185,16 +192,22 @@ def appearance(windows: Tensor) -> Tensor:
             (down / across).log(),
         ]
         grey = F.avg_pool2d(grey, 2)
-    return torch.cat([*tones, _TEXTURE_UNIT * torch.cat(texture, 1)], 1)
+    return _TEXTURE_UNIT * torch.cat(texture, 1)
 
 
-def _detail_by_tone(windows: Tensor) -> Tensor:
+def _local_mean(grey: Tensor, side: int) -> Tensor:
+    """Return each pixel's mean over a square. Pooling is only vectorized along channels."""
+    stack = grey.transpose(0, 1).contiguous(memory_format=torch.channels_last)
+    means = F.avg_pool2d(stack, side, 1, side // 2, count_include_pad=False)
+    return means.transpose(0, 1).contiguous()
+
+
+def _detail_by_tone(grey: Tensor) -> Tensor:
     """Return each window's joint histogram of tone and fine detail, such as thin dark lines.
 
     The dark background is left out, so that it matters little how much of it a window holds.
     """
-    grey = windows.mean(1, keepdim=True).contiguous()
-    detail = grey - F.avg_pool2d(grey, 5, 1, 2, count_include_pad=False)
+    detail = grey - _local_mean(grey, 5)
     kinds = len(_DETAIL_ENDS) + 1
     bins = kinds * torch.bucketize(grey, grey.new_tensor(_TONE_ENDS))
     bins = (bins + torch.bucketize(detail, grey.new_tensor(_DETAIL_ENDS))).flatten(1)
