@@ -165,7 +165,7 @@ def test_a_stop_while_preparing_changes_nothing_and_a_later_one_does_not_repeat_
     data = cell_data(tmp_path / "data", DARK)
     train_tiny(data, out=tmp_path / "whole")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("ugac.methods.ugac_plus.method.fit_teacher", interrupt)
+        patch.setattr("ugac.methods.ugac_plus.preparation.fit_teacher", interrupt)
         train_tiny(data, out=run)
     at_step([1], interrupt)
     with pytest.raises(KeyboardInterrupt):

@@ -6,12 +6,11 @@
    images from their damaged translations (back-translation). The teacher makes those translations
    at first, and later the other generator makes a share of them.
 
-No gradient passes through a round trip, because that would reward a copy.
+`preparation` runs the first two stages. No gradient passes through a round trip, because that would
+reward a copy.
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal, cast
 
 import torch
@@ -30,15 +29,9 @@ from ugac.data.augmentation import (
     warp_places,
     white_noise,
 )
-from ugac.data.degradation import (
-    gaussian_blur,
-    missing_blur,
-    noise_lines,
-    noise_variance,
-    signal_spectrum,
-)
-from ugac.data.framing import Framing, shrink
-from ugac.data.sampling import CROP_MULTIPLE, middle_slice
+from ugac.data.degradation import noise_variance
+from ugac.data.framing import Framing
+from ugac.data.sampling import CROP_MULTIPLE
 from ugac.methods.base import (
     Batch,
     BidirectionalMethod,
@@ -48,25 +41,12 @@ from ugac.methods.base import (
     Size,
     Tensors,
 )
-from ugac.methods.ugac_plus.correspondence import (
-    Coarse,
-    Mapping,
-    block_moments,
-    choose_mapping,
-    differ_in_texture,
-    match_domains,
-)
-from ugac.methods.ugac_plus.teacher import ToneCurves, fit_teacher
+from ugac.methods.ugac_plus.correspondence import Mapping
+from ugac.methods.ugac_plus.preparation import SIDES, DomainFitter, DomainModel
 from ugac.nets.dinov2 import DINOV2_SMALL
 from ugac.utils.errors import UgacError
 from ugac.utils.settings import Settings
 
-_SIDES = ("a", "b"), ("b", "a")  # each direction's source and target
-_VIEWS = 256  # of each domain, that the first two stages look at
-_TEACHER_STEPS_FOR_A_STEP = 3
-_FULL_VIEWS = 64  # that are looked at in full size
-_ROUNDS = 2  # of matching and fitting; a third feeds the teachers' own errors back
-_MIN_ROUND_STEPS = 300  # and all that matches by brightness get; more steps only fit their errors
 _TONE_TEACHER_FACTOR = 4  # without a discriminator, back-translation overstates contrast
 _TEXTURE_CELLS = 16  # across a view, in the coarsest octave
 _RAMP = 0.1, 0.3  # the stretch of the run in which the generators start to teach each other
@@ -83,13 +63,6 @@ _NETWORKS = {
         4: ((32, 64, 96, 128), (1, 1, 1, 2)),
     },
 }
-_EXPLANATIONS: dict[Mapping, str] = {
-    "same": "The domains show the same contrast, so the model learns only noise and sharpness.",
-    "structure": "The domains show the same shapes, so patches are matched by edges and position.",
-    "kept": "Bright structures of one domain look bright in the other.",
-    "reversed": "Bright structures of one domain look dark in the other.",
-}
-
 _MAPPING_IN_DOUBT = (
     "It is unclear from the images whether bright structures stay bright or turn dark, so they "
     "may be swapped. If the run's samples show that, train with --pairs, or --set "
@@ -139,8 +112,10 @@ class UgacPlus(BidirectionalMethod):
         slabs = {"a": spec.a, "b": spec.b}
         self.domains = nn.ModuleDict(
             {
-                name: _Domain(slabs[name].channels, slabs[other].channels, spec.framing, physical)
-                for (name, other), physical in zip(_SIDES, spec.quantitative, strict=True)
+                name: DomainModel(
+                    slabs[name].channels, slabs[other].channels, spec.framing, physical
+                )
+                for (name, other), physical in zip(SIDES, spec.quantitative, strict=True)
             }
         )
         self.same_contrast = nn.Buffer(torch.tensor(False))
@@ -186,101 +161,13 @@ class UgacPlus(BidirectionalMethod):
         return {"data.pair_warp": 1.0 if preset == "scan" else 0.3, "loss.teacher_weight": 1.0}
 
     def prepare(self, given: Preparation) -> None:
-        framing = self.spec.framing
-        # The teachers learn at twice the coarse size, where a discriminator sees some texture.
-        halfway = partial(shrink, side=min(2 * framing.coarse_side, framing.side))
-        views = {name: self._sample(given, name, halfway, _VIEWS) for name in "ab"}
-        a, b = (Coarse.of(self._coarse(views[name]), framing) for name in "ab")
-        pairs = {}
-        if "pairs" in given.samplers:
-            both = self._sample(given, "pairs", halfway, _VIEWS)
-            pairs = dict(zip("ab", both.tensor_split([self.spec.a.channels], 1), strict=True))
-
-        mapping = self.loss.mapping
-        if mapping == "auto":
-            first, second = (self._sample(given, name, block_moments) for name in "ab")
-            aligned = (self._coarse(pairs["a"]), self._coarse(pairs["b"])) if pairs else None
-            mapping, in_doubt = choose_mapping(a, b, (first, second), framing, aligned)
-            self.mapping_in_doubt.fill_(in_doubt)
-        given.display.say(f"Mapping: {mapping}. {_EXPLANATIONS[mapping]}")
-        self.same_contrast.fill_(mapping == "same")
-        self.by_structure.fill_(mapping == "structure")
-        self.samples_texture.fill_(mapping == "structure" and differ_in_texture(a, b))
+        fitter = DomainFitter(given, self.spec, {name: self._domain(name) for name in "ab"})
+        found = fitter.fit(self.loss.mapping, self.loss.teacher_steps)
+        self.same_contrast.fill_(found.mapping == "same")
+        self.by_structure.fill_(found.mapping == "structure")
+        self.mapping_in_doubt.fill_(found.in_doubt)
+        self.samples_texture.fill_(found.differ_in_texture)
         self.specialize()
-
-        for source, target in _SIDES:
-            self._domain(source).teacher.adapt(views[source], views[target])
-        if mapping == "same":
-            self._measure_blur(given)
-        else:
-            self._fit_teachers(given, mapping, (a, b), views, pairs)
-        self._measure_noise(given)
-
-    def _sample(
-        self,
-        given: Preparation,
-        name: str,
-        reduce: Callable[[Tensor], Tensor],
-        limit: int = _FULL_VIEWS,
-    ) -> Tensor:
-        slices, device = self.spec.a.slices, self.same_contrast.device
-        return given.sample(name, limit, lambda x: reduce(middle_slice(x, slices).to(device)))
-
-    def _coarse(self, views: Tensor) -> Tensor:
-        return shrink(views, self.spec.framing.coarse_side)
-
-    def _fit_teachers(
-        self,
-        given: Preparation,
-        mapping: Mapping,
-        coarse: tuple[Coarse, Coarse],
-        views: Tensors,
-        pairs: Tensors,
-    ) -> None:
-        """Match patches and fit the teachers to the matches; by structure, in several rounds."""
-        framing, by_structure = self.spec.framing, mapping == "structure"
-        total = min(self.loss.teacher_steps, _TEACHER_STEPS_FOR_A_STEP * given.steps)
-        total = total if by_structure else min(total, _MIN_ROUND_STEPS)
-        rounds = min(max(total // _MIN_ROUND_STEPS, 1), _ROUNDS)
-        steps, made = total // rounds, None
-        with given.display.bar(
-            "Matching patches between the domains", 2 * rounds * steps
-        ) as advance:
-            for done in range(rounds):
-                given.display.milestone(
-                    f"Matching patches between the domains, round {done + 1} of {rounds}."
-                )
-                if done:
-                    made = (
-                        self._coarse_translations("a", views),
-                        self._coarse_translations("b", views),
-                    )
-                matches = match_domains(*coarse, framing, mapping, made)
-                for (source, target), matched in zip(_SIDES, matches, strict=True):
-                    examples = [(views[source], matched)]
-                    if pairs:
-                        examples.append((pairs[source], self._coarse(pairs[target])))
-                    teacher, real = self._domain(source).teacher, views[target]
-                    fit_teacher(
-                        teacher, examples, real, framing, steps, by_structure, given.dtype, advance
-                    )
-
-    def _coarse_translations(self, name: str, views: Tensors) -> Tensor:
-        return torch.cat([self._coarse(self._teach(name, part)) for part in views[name].split(16)])
-
-    def _measure_blur(self, given: Preparation) -> None:
-        spectra = {name: self._sample(given, name, signal_spectrum).mean(0) for name in "ab"}
-        for source, target in _SIDES:
-            self._domain(source).blur.fill_(missing_blur(spectra[source], spectra[target]))
-
-    def _measure_noise(self, given: Preparation) -> None:
-        def of_translations(source: str, images: Tensor) -> Tensor:
-            return noise_lines(self._teach(source, images))
-
-        for source, target in _SIDES:
-            made = self._sample(given, source, partial(of_translations, source)).median(0).values
-            excess = self._sample(given, target, noise_lines) - made
-            self._domain(target).noise.copy_(excess[torch.arange(_FULL_VIEWS) % len(excess)])
 
     def specialize(self) -> None:
         self._same, self._adversarial = bool(self.same_contrast), bool(self.by_structure)
@@ -294,7 +181,7 @@ class UgacPlus(BidirectionalMethod):
         framing = self.spec.framing
         spot = max(framing.side // framing.coarse_side, 2)
         translated = max(math.ceil(self.loss.generator_share * len(batch.a)), 1)
-        for (source, target), views in zip(_SIDES, (batch.a, batch.b), strict=True):
+        for (source, target), views in zip(SIDES, (batch.a, batch.b), strict=True):
             real, taught = paste_spots(
                 self._taught_windows(source, views), spot, self.loss.spot_share
             )
@@ -311,7 +198,7 @@ class UgacPlus(BidirectionalMethod):
         loss = self.loss
         ramp = ((batch.progress - _RAMP[0]) / (_RAMP[1] - _RAMP[0])).clamp(0, 1)
         back = teacher = adversarial = torch.zeros_like(ramp)
-        for source, target in _SIDES:
+        for source, target in SIDES:
             made, fake = out[f"taught_{target}"], out.get(f"fake_{target}")
             if fake is not None:
                 taught, others = made.tensor_split([len(fake)])
@@ -351,20 +238,16 @@ class UgacPlus(BidirectionalMethod):
 
         return {f"discriminator_{name}": of(name) for name in "ab"}
 
-    def _domain(self, name: str) -> _Domain:
-        return cast(_Domain, self.domains[name])
-
-    @torch.no_grad()
-    def _teach(self, source: str, views: Tensor) -> Tensor:
-        domain = self._domain(source)
-        return gaussian_blur(views, domain.blur) if self._same else domain.teacher(views)
+    def _domain(self, name: str) -> DomainModel:
+        return cast(DomainModel, self.domains[name])
 
     @torch.no_grad()
     def _taught_windows(self, source: str, views: Tensor) -> list[Tensor]:
         """Return a random window of each view, and the teacher's translation of its slices."""
         slices, crop = self.spec.a.slices, self.spec.crop
         if self._same:
-            return random_windows([views, self._teach(source, views)], crop)
+            blurred = self._domain(source).teach(views, same_contrast=True)
+            return random_windows([views, blurred], crop)
 
         def by_slice(slabs: Tensor) -> Tensor:
             return slabs.unflatten(1, (slices, -1)).flatten(0, 1)
@@ -379,8 +262,9 @@ class UgacPlus(BidirectionalMethod):
 
     def _noisy(self, name: str, made: Tensor) -> Tensor:
         """Add the noise that a real image of the domain has, and that no generator can make."""
-        drawn = torch.randint(_FULL_VIEWS, (len(made),), device=made.device)
-        lines = self._domain(name).noise.index_select(0, drawn)
+        measured = self._domain(name).noise
+        drawn = torch.randint(len(measured), (len(made),), device=made.device)
+        lines = measured.index_select(0, drawn)
         return made + noise_variance(lines, made.detach()).sqrt() * white_noise(made)
 
     def _texture(self, made: Tensor, sigma: Tensor) -> Tensor:
@@ -411,15 +295,3 @@ class UgacPlus(BidirectionalMethod):
         inputs = torch.where(chosen, corrupt(inputs, self._free_gain(source)), inputs)
         inputs = inputs.contiguous(memory_format=torch.channels_last)
         return self.generators[f"{source}_to_{target}"](inputs).loss(truth, balanced=True)
-
-
-class _Domain(nn.Module):
-    """What the first two stages found out about a domain."""
-
-    def __init__(self, channels: int, other: int, framing: Framing, quantitative: bool) -> None:
-        super().__init__()
-        self.teacher = ToneCurves(
-            channels, other, framing.coarse_side, quantitative
-        ).requires_grad_(False)
-        self.noise = nn.Buffer(torch.zeros(_FULL_VIEWS, channels, 2))  # beyond the teacher's
-        self.blur = nn.Buffer(torch.zeros(()))  # in pixels, that its teacher adds under `same`
