@@ -102,7 +102,7 @@ class UgacPlus(BidirectionalMethod):
     heads = True
     reads_views = True
     # Rician noise is nearly Gaussian, and to a local generator a bias field is a gain.
-    imitates = ("gaussian", "uniform", "impulse", "rician", "bias")
+    imitates = ("gaussian", "uniform", "impulse", "rician", "bias", "stripes")
 
     def __init__(self, spec: NetworkSpec, loss: UgacPlusLoss) -> None:
         super().__init__(spec)
@@ -283,15 +283,20 @@ class UgacPlus(BidirectionalMethod):
     def _vary(self, name: str, images: Tensor) -> Tensor:
         return jitter_gain(images, self.loss.gain_jitter * self._free_gain(name))
 
-    def _regress(self, source: str, target: str, inputs: Tensor, truth: Tensor) -> Tensor:
-        """Return a generator's likelihood loss on damaged input.
+    def _deviation(self, name: str) -> Tensor:
+        return self._domain(name).teacher.source_moments[1].mean()
 
-        The damage teaches it to read bad input, and gives its heads real errors to learn from.
+    def _regress(self, source: str, target: str, inputs: Tensor, truth: Tensor) -> Tensor:
+        """Return a generator's likelihood loss on damaged input, plus its squared error.
+
+        The damage teaches it to read bad input, and gives its heads real errors to learn from. The
+        likelihood's heavy tails alone would pass over large errors, such as air in place of bone.
         """
-        spread = self._domain(source).teacher.source_moments[1].mean()
-        strength = self.loss.noise * spread * torch.randn_like(per_image(inputs))
+        strength = self.loss.noise * self._deviation(source) * torch.randn_like(per_image(inputs))
         inputs = self._vary(source, inputs) + strength * white_noise(inputs)
         chosen = per_image(inputs) < self.loss.corrupted_share
         inputs = torch.where(chosen, corrupt(inputs, self._free_gain(source)), inputs)
         inputs = inputs.contiguous(memory_format=torch.channels_last)
-        return self.generators[f"{source}_to_{target}"](inputs).loss(truth, balanced=True)
+        estimate = self.generators[f"{source}_to_{target}"](inputs)
+        squared = (estimate.mean - truth).square().mean() / self._deviation(target)
+        return estimate.loss(truth, balanced=True) + squared
