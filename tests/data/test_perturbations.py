@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from skimage.filters import gaussian
 
-from ugac.data.augmentation import corrupt, plane_wave
+from ugac.data.augmentation import corrupt
 from ugac.data.perturbations import LEVELS, PERTURBATIONS, perturb
 from ugac.methods import METHODS
 
@@ -77,13 +77,15 @@ def test_seeds_and_images_get_different_draws():
         assert abs(np.corrcoef(noise.ravel(), other.ravel())[0, 1]) < 0.03
 
 
-def mixes_pixels(damage):
-    """Blur, JPEG and ghosting move signal between pixels."""
+def mixes_pixels_or_is_periodic(damage):
+    """Blur, JPEG and ghosting move signal between pixels, and stripes have one frequency."""
     flat = np.full((128, 128, 1), 0.5, np.float32)
     spot = flat.copy()
     spot[60, 60] = 1
     others = np.delete((damage(spot) - damage(flat)).ravel(), 60 * 128 + 60)
-    return np.abs(others).max() > 1e-5
+    power = np.abs(np.fft.fft2((damage(flat) - damage(flat).mean())[..., 0])) ** 2
+    fine = np.hypot(*np.meshgrid(*[np.fft.fftfreq(128)] * 2)) > 1 / 20
+    return np.abs(others).max() > 1e-5 or power[fine].max() > 0.05 * power.sum() + 1e-6
 
 
 def test_training_imitates_none_of_the_damage_that_is_reported_as_unseen():
@@ -97,18 +99,5 @@ def test_training_imitates_none_of_the_damage_that_is_reported_as_unseen():
     imitated = {kind for method in METHODS.values() for kind in method.imitates}
     assert imitated < PERTURBATIONS.keys()
     for kind, each in PERTURBATIONS.items():
-        assert mixes_pixels(partial(perturbed, each)) == (kind not in imitated), kind
-    assert not any(mixes_pixels(partial(corrupted, seed)) for seed in range(40))
-
-
-def test_trainings_stripes_are_single_waves_of_all_directions_and_the_tested_periods():
-    torch.manual_seed(0)
-    waves = plane_wave(torch.empty(64, 1, 96, 96))[:, 0].numpy()
-    power = np.abs(np.fft.rfft2(waves)).reshape(64, -1) ** 2
-    rows, columns = np.unravel_index(power.argmax(1), (96, 49))
-    down, across = np.fft.fftfreq(96)[rows], np.fft.rfftfreq(96)[columns]
-    periods = 1 / np.hypot(down, across)
-    assert waves.std((1, 2)) == pytest.approx(0.5**0.5, rel=0.02)
-    assert (power.max(1) > 0.08 * power.sum(1)).all()
-    assert 2.9 < periods.min() < 4 and 16 < periods.max() < 28
-    assert np.histogram(np.arctan2(down, across), 4, (-np.pi / 2, np.pi / 2))[0].min() > 5
+        assert mixes_pixels_or_is_periodic(partial(perturbed, each)) == (kind not in imitated), kind
+    assert not any(mixes_pixels_or_is_periodic(partial(corrupted, seed)) for seed in range(40))

@@ -78,14 +78,17 @@ LIKELIHOOD = -1.480220  # of a round trip that is off by 0.1
 CYCLEGAN = HALVED | {"cycle": 10 * 2 * (0.1 + 0.1), "identity": 5 * 2 * (0.15 + 0.05)}
 ONE_WAY = {"adversarial": 0.65**2, "discriminator_b": JUDGING_B / 2}
 CHANCE = math.log(256)  # all patches look alike
-SQUARED = (0.25**2 + 0.2**2 + 0.1**2 + 0.05**2) / 2  # errors of ugac-plus's ways back
 # Normal draws are all 1 here.
 BY_HAND = {
     "ugac": WHOLE | {"cycle": 10 * 2 * LIKELIHOOD, "adversarial": 2 * FOOLING},
     "ugac-plus": WHOLE
     # The teachers add 0.25 and −0.1, so the ways back are off by 0.2 and 0.05. Texture adds
     # 0.05 to the first of the two images.
-    | {"back_translation": 20 * (0.2 * (2 * LIKELIHOOD - 2 * 0.25 + SQUARED / 0.2**2) + SQUARED)}
+    | {
+        "back_translation": 20
+        * 0.2
+        * (2 * LIKELIHOOD - 2 * 0.25 + (1.5625 + 1 + 0.25 + 0.0625) / 2)
+    }
     | {"teacher": 5 * (0.1 + 0.05), "adversarial": 0.05 * FOOLING},
     "cyclegan": CYCLEGAN,
     "noisy-cyclegan": CYCLEGAN | {"cycle": 10 * 2 * (0.15 + 0.15)},
@@ -126,19 +129,6 @@ def test_losses_equal_values_computed_by_hand(monkeypatch, name):
     monkeypatch.setattr(torch, "randn_like", torch.ones_like)
     monkeypatch.setattr(torch, "rand", torch.zeros)
     assert losses(method, batch()) == pytest.approx(BY_HAND[name], rel=1e-4)
-
-
-def test_pairs_add_the_squared_error_in_units_of_their_domain():
-    unvaried = {f"loss.{key}": 0 for key in ("noise", "corrupted_share", "gain_jitter")}
-    method, images = stubbed("ugac-plus", **unvaried), batch()
-    method.domains["a"].teacher.source_moments[1] = 0.5
-    method.domains["b"].teacher.source_moments[1] = 0.1
-    expected = sum(
-        0.2 * (-gennorm.logpdf(error, 2, scale=0.2) - math.log(2)) + error**2 / deviation
-        for error, deviation in ((0.6 - 0.35, 0.1), (0.55 - 0.2, 0.5))
-    )
-    found = losses(method, Batch(images.a, images.b, images.progress, (images.a, images.b)))
-    assert found["pairs"] == pytest.approx(40 * expected, rel=1e-4)
 
 
 @pytest.mark.parametrize(("alpha", "beta"), [(1, 1), (1, 2), (0.05, 0.7)])
@@ -198,3 +188,16 @@ def test_patch_nce_finds_each_output_patch_among_its_own_images(mirrored, axis):
     term.backward()
     assert source.grad is None
     assert output.grad.any()
+
+
+def test_pairs_add_the_squared_error_in_units_of_their_domain():
+    unvaried = {f"loss.{key}": 0 for key in ("noise", "corrupted_share", "gain_jitter")}
+    method, images = stubbed("ugac-plus", **unvaried), batch()
+    method.domains["a"].teacher.source_moments[1] = 0.5
+    method.domains["b"].teacher.source_moments[1] = 0.1
+    expected = sum(
+        0.2 * (-gennorm.logpdf(error, 2, scale=0.2) - math.log(2)) + error**2 / deviation
+        for error, deviation in ((0.6 - 0.35, 0.1), (0.55 - 0.2, 0.5))
+    )
+    found = losses(method, Batch(images.a, images.b, images.progress, (images.a, images.b)))
+    assert found["pairs"] == pytest.approx(40 * expected, rel=1e-4)

@@ -33,14 +33,6 @@ def pink_noise(like: Tensor, largest_cell: int) -> Tensor:
     return torch.stack(octaves).sum(0) / (_BILINEAR_DEVIATION * len(cells) ** 0.5)
 
 
-def plane_wave(like: Tensor) -> Tensor:
-    """Draw a wave of unit amplitude for each image, with any direction and a period of 3 to 24."""
-    rows, columns = (torch.arange(size, device=like.device) for size in like.shape[2:])
-    angle, phase = (2 * torch.pi * per_image(like) for _ in range(2))
-    along = columns * angle.cos() + rows[:, None] * angle.sin()
-    return (2 * torch.pi * along / (3 * 8 ** per_image(like)) + phase).sin()
-
-
 def flip_axes(horizontal: bool, vertical: bool) -> tuple[int, ...]:
     """Return the axes of N×C×H×W that those flips reverse."""
     return (2,) * vertical + (3,) * horizontal
@@ -137,7 +129,7 @@ def jitter_gain(images: Tensor, deviation: float) -> Tensor:
 
 
 def corrupt(images: Tensor, free_gain: bool = True) -> Tensor:
-    """Apply a random mix of gain, offset, noises, stripes and dead pixels, unclipped.
+    """Apply a random mix of gain, offset, fine and coarse noise and dead pixels, unclipped.
 
     Where a gain or an offset is information, `free_gain=False` leaves those out.
     """
@@ -153,7 +145,7 @@ def corrupt(images: Tensor, free_gain: bool = True) -> Tensor:
     coarse = torch.randn(count, planes, height // 4, width // 4, device=images.device)
     coarse = F.interpolate(coarse, (height, width), mode="bilinear")
     fine = strength(0.8, 0.22) * laplace + strength(0.5, 0.25) * white_noise(images)
-    images = images + fine + strength(0.3, 0.1) * coarse + strength(0.3, 0.3) * plane_wave(images)
+    images = images + fine + strength(0.3, 0.1) * coarse
 
     dead = torch.rand(count, 1, height, width, device=images.device) < strength(0.4, 0.4)
     return torch.where(dead, per_image(images), images)

@@ -62,7 +62,7 @@ class Unit(Baseline, BidirectionalMethod):
 
     @classmethod
     def defaults_for_thumbnails(cls, size: Size) -> dict[str, Any]:
-        return {}  # its own networks have no smaller form
+        return {"generator.blocks": 1} | ({"data.batch": 1} if size == "small" else {})
 
     def generate(self, batch: Batch) -> Tensors:
         to_b, to_a = self._networks()

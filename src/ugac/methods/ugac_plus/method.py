@@ -32,6 +32,7 @@ from ugac.data.augmentation import (
 from ugac.data.degradation import noise_variance
 from ugac.data.framing import Framing
 from ugac.data.sampling import CROP_MULTIPLE
+from ugac.ggd import Estimate
 from ugac.methods.base import (
     Batch,
     BidirectionalMethod,
@@ -102,7 +103,7 @@ class UgacPlus(BidirectionalMethod):
     heads = True
     reads_views = True
     # Rician noise is nearly Gaussian, and to a local generator a bias field is a gain.
-    imitates = ("gaussian", "uniform", "impulse", "rician", "bias", "stripes")
+    imitates = ("gaussian", "uniform", "impulse", "rician", "bias")
 
     def __init__(self, spec: NetworkSpec, loss: UgacPlusLoss) -> None:
         super().__init__(spec)
@@ -211,9 +212,8 @@ class UgacPlus(BidirectionalMethod):
                     if self._sampled:
                         first = first + ramp * self._texture(fake, out[f"sigma_{target}"])
                     made = torch.cat([first, others])
-            back = back + self._regress(
-                target, source, self._noisy(target, made), out[f"real_{source}"]
-            )
+            restored = self._from_damaged(target, source, self._noisy(target, made))
+            back = back + restored.loss(out[f"real_{source}"], balanced=True)
         terms = {
             "back_translation": loss.back_translation_weight * back,
             "teacher": loss.teacher_weight
@@ -223,7 +223,7 @@ class UgacPlus(BidirectionalMethod):
         }
         if batch.pairs is not None:
             a, b = random_windows(list(batch.pairs), self.spec.crop)
-            both = self._regress("a", "b", a, b) + self._regress("b", "a", b, a)
+            both = self._pair_loss("a", "b", a, b) + self._pair_loss("b", "a", b, a)
             terms["pairs"] = loss.pair_weight * both
         return terms
 
@@ -286,17 +286,23 @@ class UgacPlus(BidirectionalMethod):
     def _deviation(self, name: str) -> Tensor:
         return self._domain(name).teacher.source_moments[1].mean()
 
-    def _regress(self, source: str, target: str, inputs: Tensor, truth: Tensor) -> Tensor:
-        """Return a generator's likelihood loss on damaged input, plus its squared error.
+    def _pair_loss(self, source: str, target: str, inputs: Tensor, truth: Tensor) -> Tensor:
+        """Return the likelihood loss, plus the squared error.
 
-        The damage teaches it to read bad input, and gives its heads real errors to learn from. The
-        likelihood's heavy tails alone would pass over large errors, such as air in place of bone.
+        The likelihood's heavy tails alone would pass over large errors, such as air for bone.
+        """
+        estimate = self._from_damaged(source, target, inputs)
+        squared = (estimate.mean - truth).square().mean() / self._deviation(target)
+        return estimate.loss(truth, balanced=True) + squared
+
+    def _from_damaged(self, source: str, target: str, inputs: Tensor) -> Estimate:
+        """Damage the inputs, and translate them.
+
+        The damage teaches a generator to read bad input, and its heads to expect real errors.
         """
         strength = self.loss.noise * self._deviation(source) * torch.randn_like(per_image(inputs))
         inputs = self._vary(source, inputs) + strength * white_noise(inputs)
         chosen = per_image(inputs) < self.loss.corrupted_share
         inputs = torch.where(chosen, corrupt(inputs, self._free_gain(source)), inputs)
         inputs = inputs.contiguous(memory_format=torch.channels_last)
-        estimate = self.generators[f"{source}_to_{target}"](inputs)
-        squared = (estimate.mean - truth).square().mean() / self._deviation(target)
-        return estimate.loss(truth, balanced=True) + squared
+        return self.generators[f"{source}_to_{target}"](inputs)
