@@ -87,6 +87,7 @@ def test_tiling_an_identity_returns_its_input(shape, stride, reach, context):
     [
         (LocalSettings(widths=(8, 8)), (301, 410), 1e-5),
         (CascadeSettings(width=2), (20, 2100), 1 / 255),
+        (CascadeSettings(width=2, length=1, levels=2), (20, 2100), 1e-4),
     ],
 )
 def test_tiles_of_half_blank_half_texture_equal_the_whole(settings, shape, tolerance):

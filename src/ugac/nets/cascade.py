@@ -23,6 +23,8 @@ class CascadeSettings(ShrinkableSettings):
     """The channels of the first level."""
     length: int = Field(2, ge=1, le=8)
     """The number of U-Nets in the cascade."""
+    levels: int = Field(4, ge=1, le=4)
+    """How often each U-Net halves the image."""
     transposed: bool = False
     """Whether to upsample with transposed convolutions instead of bilinearly."""
     dropout: float = Field(0.05, ge=0, lt=1)
@@ -95,18 +97,17 @@ class Up(nn.Module):
 
 
 class UNet(nn.Module):
-    """Four levels down and up. `forward` returns the features that the heads read."""
+    """`forward` returns the features that the heads read."""
 
     def __init__(self, inputs: int, settings: CascadeSettings) -> None:
         super().__init__()
-        w = settings.width
+        self.widths = widths = [settings.width << level for level in range(settings.levels)]
         self.down = nn.ModuleList(
-            ResConv(i, o, o, settings.dropout)
-            for i, o in pairwise((inputs, w, 2 * w, 4 * w, 8 * w, 8 * w))
+            ResConv(i, o, o, settings.dropout) for i, o in pairwise((inputs, *widths, widths[-1]))
         )
         self.up = nn.ModuleList(
-            Up(i, o, 16 >> level, settings)
-            for level, (i, o) in enumerate(pairwise((8 * w, 4 * w, 2 * w, w, w)))
+            Up(i, o, 2 ** (settings.levels - level), settings)
+            for level, (i, o) in enumerate(pairwise((*widths[::-1], widths[0])))
         )
 
     def encode(self, x: Tensor, levels: int) -> list[Tensor]:
@@ -133,13 +134,13 @@ class Cascade(Generator):
         super().__init__()
         w = settings.width
         self.heads = heads
-        self.tap_widths = [source.planes, w, 2 * w, 4 * w, 8 * w]
         self.least_alpha = settings.least_alpha
         self.corrections = nn.ModuleList(
             nn.Sequential(UNet(source.planes, settings), Conv(w, source.planes, 1))
             for _ in range(settings.length - 1)
         )
         self.last = UNet(source.planes, settings)
+        self.tap_widths = [source.planes, *self.last.widths]
         self.mean = Conv(w, target.planes, 1)
         if heads:
             self.scale, self.shape = (
