@@ -100,7 +100,7 @@ def score_pictures(task, folder, model, brief):
             scores["spearman with the error"] = error_ranking(maps, truth, inside)
         if not brief:
             scores["psnr at NL2"] = {kind: under(kind) for kind in PERTURBATIONS}
-    return scores, (inputs, maps["image"], truth, maps.get("sigma", np.zeros_like(truth)))
+    return scores, (inputs, maps["image"], truth, maps.get("sigma"))
 
 
 def error_ranking(maps, truth, inside):
@@ -213,9 +213,12 @@ def main():
         scores["run"] = cost | {"steps": model.card.steps_done, "faults": len(model.card.faults)}
         scores = {k: {m: round(float(x), 3) for m, x in v.items()} for k, v in scores.items()}
         (given.out / f"{name}.json").write_text(json.dumps(scores, indent=1))
-        inputs, made, truth, sigma = (x[spread(len(x), SHOWN)] for x in shown)
-        columns = {"input": inputs, "translation": made, "truth": truth}
-        columns["sigma, 0 to 0.2"] = heat(sigma / 0.2)
+        *images, sigma = shown
+        chosen = spread(len(images[0]), SHOWN)
+        titles = "input", "translation", "truth"
+        columns = {title: x[chosen] for title, x in zip(titles, images, strict=True)}
+        if sigma is not None:
+            columns["sigma, 0 to 0.2"] = heat(sigma[chosen] / 0.2)
         write_sheet(given.out / f"{name}.png", list(columns.items()))
         for row, values in scores.items():
             print(f"{name}, {row}:", ", ".join(f"{k} {x:g}" for k, x in values.items()), flush=True)

@@ -23,8 +23,9 @@ from ugac.methods.ugac_plus.correspondence import (
     patch_distance,
 )
 from ugac.methods.ugac_plus.matching import edge_features, match_patches, nearest
-from ugac.methods.ugac_plus.teacher import ToneCurves
+from ugac.methods.ugac_plus.teacher import TeacherFit, ToneCurves, fit_teachers
 from ugac.tools.phantom import phantom
+from ugac.utils.threads import torch_threads
 
 BRIGHT, FAINT, DARK = (215, 30), (150, 65), (50, 215)  # the greys of cells and of their background
 TEXTURE = Framing(32, 32, objects=False)
@@ -156,6 +157,26 @@ def test_a_denoiser_learns_from_the_noise_of_the_other_domain(tmp_path, run):
     assert np.sqrt(np.mean((made - clean[-1]) ** 2)) < 0.5 * 25
 
 
+def test_teachers_fitted_side_by_side_equal_those_fitted_in_turn():
+    def fitted(cores):
+        torch.manual_seed(0)
+        views = torch.rand(6, 1, 32, 32)
+        teachers = [ToneCurves(1, 1, 32, False).requires_grad_(False) for _ in range(2)]
+        fits = [
+            TeacherFit(teacher, [(views, target)], target, TEXTURE, 8, True, torch.float32)
+            for teacher, target in zip(teachers, (views, 1 - views), strict=True)
+        ]
+        before = torch.cat([teacher(views) for teacher in teachers])
+        with torch_threads(cores):
+            fit_teachers(fits, 8, lambda: None)
+            assert torch.get_num_threads() == cores
+        after = torch.cat([teacher(views) for teacher in teachers])
+        assert not torch.equal(after, before)
+        return after
+
+    assert torch.equal(fitted(2), fitted(1))
+
+
 def test_a_stop_while_preparing_changes_nothing_and_a_later_one_does_not_repeat_it(
     tmp_path, run, monkeypatch, at_step
 ):
@@ -165,7 +186,7 @@ def test_a_stop_while_preparing_changes_nothing_and_a_later_one_does_not_repeat_
     data = cell_data(tmp_path / "data", DARK)
     train_tiny(data, out=tmp_path / "whole")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("ugac.methods.ugac_plus.preparation.fit_teacher", interrupt)
+        patch.setattr("ugac.methods.ugac_plus.preparation.fit_teachers", interrupt)
         train_tiny(data, out=run)
     at_step([1], interrupt)
     with pytest.raises(KeyboardInterrupt):

@@ -38,6 +38,7 @@ def test_the_full_networks_have_the_papers_sizes():
         LocalSettings(widths=(4,), blocks=(1,)),
         LocalSettings(widths=(4, 4, 8), blocks=(1, 0, 2)),
         CascadeSettings(width=2, length=1),
+        CascadeSettings(width=2, levels=1),
         CascadeSettings(width=2, length=3, transposed=True),
         ResNetSettings(width=2, blocks=1),
         ResNetSettings(width=2, blocks=6, antialiased=True),
@@ -82,6 +83,7 @@ def test_resampling_and_normalization_equal_the_libraries():
     torch.testing.assert_close(Blur(2)(x), blurred[..., ::2, ::2])
     enlarged = F.interpolate(x, scale_factor=2, mode="bilinear")
     torch.testing.assert_close(Blur(1)(Enlarge()(x)), enlarged)
+    assert torch.equal(torch.export.export(Enlarge(), (x,)).module()(x), Enlarge()(x))
     torch.testing.assert_close(ImageNorm()(x), F.instance_norm(x))
     torch.testing.assert_close(LayerNorm(3)(x), F.group_norm(x, 1))
 

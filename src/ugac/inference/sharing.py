@@ -5,9 +5,9 @@ keep it busy. On a CPU each takes one core, and on a GPU they go in batches. The
 on the image and the model, so that a result does not depend on what else is translated.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any
@@ -19,6 +19,7 @@ from ugac.inference.maps import Maps
 from ugac.inference.tiling import PIXELS_IN_A_BATCH, TiledPredictor
 from ugac.io.arrays import Array, Pixels, allocate, whole
 from ugac.utils.errors import UgacError
+from ugac.utils.threads import thread_pool, torch_threads
 
 _MAX_THREADS = 16
 _MAX_BATCH = 8
@@ -39,17 +40,10 @@ class SharedDevice:
         self._lock = Lock()
         self._waiting: list[_Picture] = []
 
-    @contextmanager
-    def pool(self) -> Iterator[ThreadPoolExecutor]:
-        """Yield the threads, each of which computes on one core."""
-
-        def start() -> None:
-            torch.get_num_threads()  # a thread's first call would otherwise undo the next line
-            torch.set_num_threads(1)
-
+    def pool(self) -> AbstractContextManager[ThreadPoolExecutor]:
+        """Return the threads, each of which computes on one core."""
         count = min(max(self._cores, 2), _MAX_THREADS) if self._on_cpu else 2 * _MAX_BATCH
-        with _torch_threads(1), ThreadPoolExecutor(count, initializer=start) as pool:
-            yield pool
+        return thread_pool(count)
 
     def predict(
         self,
@@ -65,7 +59,7 @@ class SharedDevice:
                 return predictor.predict(scaled, convert, allocate)
             if not self._on_cpu and (size := min(PIXELS_IN_A_BATCH // pixels, _MAX_BATCH)) > 1:
                 return convert(self._in_batch(predictor, whole(scaled), size))
-        with self._lock, _torch_threads(self._cores):
+        with self._lock, torch_threads(self._cores):
             return predictor.predict(scaled, convert, allocate)
 
     def _in_batch(self, predictor: TiledPredictor, pixels: Pixels, size: int) -> Maps[Pixels]:
@@ -91,14 +85,3 @@ def _run(predictor: TiledPredictor, batch: list[_Picture], size: int) -> None:
     maps = predictor(np.concatenate(pixels + pixels[:1] * (size - len(batch)))).present()
     for index, picture in enumerate(batch):
         picture.maps = Maps(**{name: values[index, None] for name, values in maps.items()})
-
-
-@contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
-    """Have PyTorch use so many cores for the calling thread."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -17,9 +17,12 @@ _DRAWS: ContextVar[np.random.RandomState | None] = ContextVar("draws", default=N
 
 
 class Enlarge(nn.Module):
-    """Repeats each pixel 2×2. Compiled, `interpolate` scatters its gradient with atomic adds."""
+    """Repeats each pixel 2×2."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling():
+            return F.interpolate(x, scale_factor=2.0)
+        # Compiled, `interpolate` scatters its gradient with atomic adds, in no fixed order.
         n, channels, height, width = x.shape
         cells = x.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
         return cells.reshape(n, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)

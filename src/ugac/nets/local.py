@@ -50,7 +50,8 @@ class HiddenConv(Conv):
 
 def _normalize(x: Tensor) -> Tensor:
     """Divide each pixel by the root mean square of its channels."""
-    mean_square = x.square().mean(1, keepdim=True, dtype=torch.float32)
+    # The gradients of `square` and `mean` would each take further passes over the map.
+    mean_square = (x * x).sum(1, keepdim=True, dtype=torch.float32) / x.shape[1]
     return x * (mean_square + 1e-5).rsqrt().to(x.dtype)
 
 
@@ -121,7 +122,7 @@ class LocalUNet(_UNet):
         self.slices, self.sizes = source.slices, sizes
 
     def forward(self, x: Tensor) -> Estimate:
-        base, gain, *heads = self.outputs(x).split(self.sizes, 1)
+        base, gain, *heads = self.outputs(x).contiguous().split(self.sizes, 1)
 
         grey = x.unflatten(1, (self.slices, -1)).mean(2)
         detail = grey - F.avg_pool2d(grey, 3, 1, 1, count_include_pad=False)

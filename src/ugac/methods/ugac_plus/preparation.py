@@ -20,7 +20,7 @@ from ugac.methods.ugac_plus.correspondence import (
     differ_in_texture,
     match_domains,
 )
-from ugac.methods.ugac_plus.teacher import ToneCurves, fit_teacher
+from ugac.methods.ugac_plus.teacher import TeacherFit, ToneCurves, fit_teachers
 
 SIDES = ("a", "b"), ("b", "a")  # each direction's source and target
 
@@ -129,14 +129,18 @@ class DomainFitter:
                 if done:
                     made = self._coarse_taught("a", views), self._coarse_taught("b", views)
                 matches = match_domains(*coarse, framing, mapping, made)
+                fits = []
                 for (source, target), matched in zip(SIDES, matches, strict=True):
                     examples = [(views[source], matched)]
                     if pairs:
                         examples.append((pairs[source], self._coarse(pairs[target])))
                     teacher, real = self.domains[source].teacher, views[target]
-                    fit_teacher(
-                        teacher, examples, real, framing, steps, by_structure, given.dtype, advance
+                    fits.append(
+                        TeacherFit(
+                            teacher, examples, real, framing, steps, by_structure, given.dtype
+                        )
                     )
+                fit_teachers(fits, steps, advance)
 
     def _coarse_taught(self, name: str, views: Tensors) -> Tensor:
         parts = map(self.domains[name].teach, views[name].split(16))

@@ -5,17 +5,21 @@ matches get right, carries to the finest ones.
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ugac.data.augmentation import jitter_gain, mirror, places, sample_at
+from ugac.data.augmentation import jitter_gain, places, sample_at
 from ugac.data.framing import Framing, shrink
 from ugac.nets.discriminators import PatchGANSettings
 from ugac.nets.generator import Slab
 from ugac.utils.devices import autocast
+from ugac.utils.progress import Advance
+from ugac.utils.threads import thread_pool
 
 _KNOTS = 7
 _WIDTH = 16
@@ -76,66 +80,115 @@ class ToneCurves(nn.Module):
         return curves[:, :, 0] + (curves.diff(dim=2) * ramps[:, None]).sum(2)
 
 
-def fit_teacher(
-    teacher: ToneCurves,
-    examples: list[tuple[Tensor, Tensor]],
-    real: Tensor,
-    framing: Framing,
-    steps: int,
-    adversarial: bool,
-    dtype: torch.dtype,
-    advance: Callable[[], None],
-) -> None:
-    """Fit the curves to sets of views with their coarse targets; each set fills part of a batch.
+class _Choice(NamedTuple):
+    """One image of a batch, and the axes that it is flipped along."""
+
+    image: int
+    axes: list[int]
+
+    def of(self, images: Tensor) -> Tensor:
+        return images[self.image, None].flip(self.axes)
+
+
+class _Draws(NamedTuple):
+    """All that is random in a step."""
+
+    examples: list[list[_Choice]]  # from each set
+    gains: Tensor
+    real: list[_Choice]  # for the discriminator
+
+
+class TeacherFit:
+    """Fits the curves to sets of views with their coarse targets; each set fills part of a batch.
 
     Matches are blurred averages, and give too little contrast. So the last steps may add a
-    discriminator, which sees the `real` images of the other domain.
+    discriminator, which sees the `real` images of the other domain. All random numbers are drawn
+    at the start, so that the result stays the same when another fit runs meanwhile.
     """
-    device = real.device
-    live = copy.deepcopy(teacher).requires_grad_(True)
-    settings = PatchGANSettings(width=12, norm="none", init="kaiming")
-    discriminator = settings.build(Slab(real.shape[1]), real.shape[-1]).to(device)
-    optimizer, opponent = (
-        torch.optim.Adam(net.parameters(), rate, (0.5, 0.99), fused=True)
-        for net, rate in ((live, _RATES[0]), (discriminator, _DISCRIMINATOR_RATE))
-    )
-    plain_steps = steps - int(adversarial * _ADVERSARIAL_SHARE * steps)
-    jitter = 0 if teacher.quantitative else _GAIN_JITTER
-    spread = teacher.target_moments[1].mean()
-    flips = framing.flip_horizontal, framing.flip_vertical
 
-    for step in range(steps):
-        late = step >= plain_steps
-        views, targets = _draw(examples, framing)
-        views = jitter_gain(views if late else shrink(views, framing.coarse_side), jitter)
-        with autocast(device, dtype):
+    def __init__(
+        self,
+        teacher: ToneCurves,
+        examples: list[tuple[Tensor, Tensor]],
+        real: Tensor,
+        framing: Framing,
+        steps: int,
+        adversarial: bool,
+        dtype: torch.dtype,
+    ) -> None:
+        self._teacher, self._examples, self._real = teacher, examples, real
+        self._framing, self._dtype, self.on_cpu = framing, dtype, real.is_cpu
+        self._live = copy.deepcopy(teacher).requires_grad_(True)
+        settings = PatchGANSettings(width=12, norm="none", init="kaiming")
+        self._discriminator = settings.build(Slab(real.shape[1]), real.shape[-1]).to(real.device)
+        self._optimizer, self._opponent = (
+            torch.optim.Adam(net.parameters(), rate, (0.5, 0.99), fused=True)
+            for net, rate in ((self._live, _RATES[0]), (self._discriminator, _DISCRIMINATOR_RATE))
+        )
+        self._plain_steps = steps - int(adversarial * _ADVERSARIAL_SHARE * steps)
+        self._draws = [self._draw(step >= self._plain_steps) for step in range(steps)]
+
+    def step(self, number: int) -> None:
+        teacher, live, discriminator = self._teacher, self._live, self._discriminator
+        draws, late = self._draws[number], number >= self._plain_steps
+        device, coarse_side = self._real.device, self._framing.coarse_side
+        chosen = [
+            [choice.of(images) for images in example]
+            for example, choices in zip(self._examples, draws.examples, strict=True)
+            for choice in choices
+        ]
+        views, targets = map(torch.cat, zip(*chosen, strict=True))
+        views = draws.gains * (views if late else shrink(views, coarse_side))
+        with autocast(device, self._dtype):
             made = live(views)
-            error = shrink(made, framing.coarse_side) - targets
-            loss = _MATCH_WEIGHT / spread * F.avg_pool2d(error, 1 + late).abs().mean()
+            error = F.avg_pool2d(shrink(made, coarse_side) - targets, 1 + late)
+            loss = _MATCH_WEIGHT / teacher.target_moments[1].mean() * error.abs().mean()
             if late:
-                ramp = min((step - plain_steps) / 100, 1)
+                ramp = min((number - self._plain_steps) / 100, 1)
                 loss = loss + ramp * discriminator.requires_grad_(False).loss(made, 1)
-        optimizer.param_groups[0]["lr"] = _RATES[late]
-        _minimize(optimizer, loss)
+        self._optimizer.param_groups[0]["lr"] = _RATES[late]
+        _minimize(self._optimizer, loss)
         if late:
-            shown = mirror(real[torch.randint(len(real), (len(made),))], *flips)
-            with autocast(device, dtype):
+            shown = torch.cat([choice.of(self._real) for choice in draws.real])
+            with autocast(device, self._dtype):
                 loss = discriminator.requires_grad_(True).discriminator_loss(shown, made.detach())
-            _minimize(opponent, loss)
+            _minimize(self._opponent, loss)
         with torch.no_grad():
-            weight = max(_EMA_WEIGHT, 1 / (1 + step / 4))
+            weight = max(_EMA_WEIGHT, 1 / (1 + number / 4))
             torch._foreach_lerp_(list(teacher.parameters()), list(live.parameters()), weight)
-        advance()
+
+    def _draw(self, late: bool) -> _Draws:
+        axes, each = self._framing.flip_axes, _BATCH // len(self._examples)
+        examples = [
+            [
+                _Choice(image, [axis for axis in axes if torch.rand(()) < 0.5])
+                for image in torch.randint(len(views), (each,)).tolist()
+            ]
+            for views, _ in self._examples
+        ]
+        jitter = 0 if self._teacher.quantitative else _GAIN_JITTER
+        gains = jitter_gain(self._real.new_ones(_BATCH, 1, 1, 1), jitter)
+        if not late:
+            return _Draws(examples, gains, [])
+        images = torch.randint(len(self._real), (_BATCH,)).tolist()
+        flipped = {axis: torch.rand(_BATCH) < 0.5 for axis in reversed(axes)}
+        real = [
+            _Choice(image, [axis for axis in axes if flipped[axis][place]])
+            for place, image in enumerate(images)
+        ]
+        return _Draws(examples, gains, real)
 
 
-def _draw(examples: list[tuple[Tensor, Tensor]], framing: Framing) -> tuple[Tensor, Tensor]:
-    drawn = []
-    for each in examples:
-        for index in torch.randint(len(each[0]), (_BATCH // len(examples),)).tolist():
-            axes = [axis for axis in framing.flip_axes if torch.rand(()) < 0.5]
-            drawn.append([images[index, None].flip(axes) for images in each])
-    views, targets = map(torch.cat, zip(*drawn, strict=True))
-    return views, targets
+def fit_teachers(fits: list[TeacherFit], steps: int, advance: Advance) -> None:
+    """Take all steps. One teacher cannot keep two cores busy, so a CPU fits them side by side."""
+    cores_each = torch.get_num_threads() // len(fits)
+    with ExitStack() as stack:
+        apply: Callable[..., Iterator[None]] = map
+        if cores_each and fits[0].on_cpu:
+            apply = stack.enter_context(thread_pool(len(fits), cores_each)).map
+        for number in range(steps):
+            for _ in apply(TeacherFit.step, fits, [number] * len(fits)):
+                advance()
 
 
 def _minimize(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
