@@ -40,7 +40,10 @@ class Ugac(Baseline, BidirectionalMethod):
 
     @classmethod
     def defaults_for_thumbnails(cls, size: Size) -> dict[str, Any]:
-        return {"discriminator.layers": 2, "loss.cycle_weight": 0.1}
+        """A second U-Net stayed at a wrong contrast, and dropout costs a narrow one accuracy."""
+        networks = {"generator.length": 1, "generator.levels": 2, "discriminator.layers": 2}
+        small = {"generator.dropout": 0.0, "data.batch": 2, "optimizer.rate": 2e-3}
+        return networks | {"loss.cycle_weight": 0.1} | (small if size == "small" else {})
 
     def generator_losses(self, batch: Batch, out: Tensors) -> Tensors:
         back_to_a = self.generator("b_to_a")(out["fake_b"])
