@@ -5,9 +5,9 @@ keep it busy. On a CPU each takes one core, and on a GPU they go in batches. The
 on the image and the model, so that a result does not depend on what else is translated.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any
@@ -40,10 +40,13 @@ class SharedDevice:
         self._lock = Lock()
         self._waiting: list[_Picture] = []
 
-    def pool(self) -> AbstractContextManager[ThreadPoolExecutor]:
-        """Return the threads, each of which computes on one core."""
+    @contextmanager
+    def pool(self) -> Iterator[ThreadPoolExecutor]:
+        """Yield the threads, each of which computes on one core."""
         count = min(max(self._cores, 2), _MAX_THREADS) if self._on_cpu else 2 * _MAX_BATCH
-        return thread_pool(count)
+        # `predict` changes the setting that new threads inherit, so it is restored afterwards.
+        with torch_threads(1), thread_pool(count) as pool:
+            yield pool
 
     def predict(
         self,

@@ -5,7 +5,7 @@ what an unbroken one would, and a checkpoint needs no generator state.
 """
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 
 import numpy as np
@@ -20,6 +20,7 @@ from ugac.training.config import RunConfig
 from ugac.training.step import StepInputs
 from ugac.utils.devices import seed_torch
 from ugac.utils.distributed import SINGLE, Ranks
+from ugac.utils.threads import thread_pool
 
 _STEPS_AHEAD = 2
 
@@ -31,7 +32,7 @@ class BatchLoader:
         self, dataset: Dataset, config: RunConfig, device: torch.device, ranks: Ranks = SINGLE
     ) -> None:
         self._config, self._ranks = config, ranks
-        self._pool = ThreadPoolExecutor(_STEPS_AHEAD)
+        self._pool = thread_pool(_STEPS_AHEAD)
         self._ahead: dict[int, Future[Drawn]] = {}
         self._device = device
         data = config.data

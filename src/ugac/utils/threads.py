@@ -1,8 +1,9 @@
 """Dividing PyTorch's CPU cores among threads, for work too small to keep all of them busy."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from threading import Barrier
 
 import torch
 
@@ -18,13 +19,17 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-@contextmanager
-def thread_pool(count: int, cores_each: int = 1) -> Iterator[ThreadPoolExecutor]:
-    """Yield `count` threads, each of which computes on its own share of the cores."""
+def thread_pool(count: int, cores_each: int = 1) -> ThreadPoolExecutor:
+    """Start `count` threads, in each of which PyTorch uses only so many cores.
 
-    def start() -> None:
-        torch.get_num_threads()  # a thread's first call would otherwise undo the next line
-        torch.set_num_threads(cores_each)
-
-    with torch_threads(cores_each), ThreadPoolExecutor(count, initializer=start) as pool:
-        yield pool
+    Otherwise each thread starts OpenMP workers for all cores. Once those outnumber the cores, GNU
+    OpenMP puts every worker to sleep between operations, which also slows the calling thread.
+    """
+    # A thread takes its number of cores from the latest setting, when it first asks for it.
+    pool, started = ThreadPoolExecutor(count, initializer=torch.get_num_threads), Barrier(count)
+    try:
+        with torch_threads(cores_each):
+            wait([pool.submit(started.wait) for _ in range(count)])
+    finally:
+        started.abort()  # after an interrupt, the first threads would wait for ever
+    return pool
