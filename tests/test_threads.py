@@ -24,15 +24,15 @@ def four_cores_stay():
             assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 4
 
 
-def test_each_thread_of_a_pool_has_its_share():
+def test_each_thread_of_a_pool_has_one_core():
     together = Barrier(3, timeout=30)
 
     def cores(_):
         together.wait()
         return torch.get_num_threads()
 
-    with thread_pool(3, 2) as pool:
-        assert list(pool.map(cores, range(3))) == [2, 2, 2]
+    with thread_pool(3) as pool:
+        assert list(pool.map(cores, range(3))) == [1, 1, 1]
 
 
 def test_a_thread_that_borrowed_all_cores_leaves_no_trace():

@@ -19,8 +19,8 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def thread_pool(count: int, cores_each: int = 1) -> ThreadPoolExecutor:
-    """Start `count` threads, in each of which PyTorch uses only so many cores.
+def thread_pool(count: int) -> ThreadPoolExecutor:
+    """Start `count` threads, in each of which PyTorch uses only one core.
 
     Otherwise each thread starts OpenMP workers for all cores. Once those outnumber the cores, GNU
     OpenMP puts every worker to sleep between operations, which also slows the calling thread.
@@ -28,7 +28,7 @@ def thread_pool(count: int, cores_each: int = 1) -> ThreadPoolExecutor:
     # A thread takes its number of cores from the latest setting, when it first asks for it.
     pool, started = ThreadPoolExecutor(count, initializer=torch.get_num_threads), Barrier(count)
     try:
-        with torch_threads(cores_each):
+        with torch_threads(1):
             wait([pool.submit(started.wait) for _ in range(count)])
     finally:
         started.abort()  # after an interrupt, the first threads would wait for ever

@@ -181,11 +181,10 @@ class TeacherFit:
 
 def fit_teachers(fits: list[TeacherFit], steps: int, advance: Advance) -> None:
     """Take all steps. One teacher cannot keep two cores busy, so a CPU fits them side by side."""
-    cores_each = torch.get_num_threads() // len(fits)
     with ExitStack() as stack:
         apply: Callable[..., Iterator[None]] = map
-        if cores_each and fits[0].on_cpu:
-            apply = stack.enter_context(thread_pool(len(fits), cores_each)).map
+        if fits[0].on_cpu and torch.get_num_threads() > 1:
+            apply = stack.enter_context(thread_pool(len(fits))).map
         for number in range(steps):
             for _ in apply(TeacherFit.step, fits, [number] * len(fits)):
                 advance()
